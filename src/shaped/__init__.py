@@ -1,0 +1,19 @@
+"""Tensors whose shapes live in their types: checked by mypy, trained as native code."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shaped.api import *  # noqa: F403
+else:
+    # mypy imports this package to reach its plugin, and must not pay for NumPy.
+
+    def __getattr__(name: str) -> object:
+        api = import_module("shaped.api")
+        globals().update({public: getattr(api, public) for public in api.__all__}, __all__=api.__all__)
+        if name not in globals():
+            raise AttributeError(f"module 'shaped' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted(__getattr__("__all__"))
