@@ -1,0 +1,83 @@
+"""What `backward()` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
+
+from shaped.core.value import AnyTensor, Record
+from shaped.dtypes import DType
+from shaped.errors import GradientError
+from shaped.ops.views import filled
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
+
+DT = TypeVar("DT", bound=DType)
+Dims = TypeVarTuple("Dims")
+
+
+class Gradients:
+    """The gradient of one loss with respect to each parameter, or other leaf, that it depends on.
+
+    >>> import shaped as sh
+    >>> x = sh.tensor([1.0, 2.0], requires_grad=True)
+    >>> grads = (x * x).sum().backward()
+    >>> grads[x].tolist(), ((grads + grads) / 4)[x].tolist()
+    ([2.0, 4.0], [1.0, 2.0])
+    """
+
+    __slots__ = ("_by_leaf",)
+
+    def __init__(self, by_leaf: dict[Record, AnyTensor] | None = None) -> None:
+        self._by_leaf = by_leaf or {}
+
+    def __getitem__(self, leaf: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
+        """The gradient for `leaf`: zeros if the loss does not depend on it."""
+        record = leaf._record
+        if record is None:
+            raise GradientError("cannot give the gradient of a tensor that does not require grad")
+        if record.op is not None:
+            raise GradientError(
+                f"cannot give the gradient of the result of {record.op.name}: only parameters and tensors "
+                "made with requires_grad=True have one here; use shaped.grad for any other"
+            )
+        found = self._by_leaf.get(record)
+        return filled(leaf, 0, leaf._signature.shape) if found is None else found
+
+    def __contains__(self, leaf: AnyTensor) -> bool:
+        """Whether the loss depends on `leaf`."""
+        return leaf._record in self._by_leaf
+
+    def __len__(self) -> int:
+        return len(self._by_leaf)
+
+    def __add__(self, other: Gradients) -> Gradients:
+        """Both sets accumulated."""
+        total = dict(self._by_leaf)
+        for leaf, gradient in other._by_leaf.items():
+            total[leaf] = total[leaf] + gradient if leaf in total else gradient
+        return Gradients(total)
+
+    def __mul__(self, factor: float) -> Gradients:
+        return self.map(lambda gradient: gradient * factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Gradients:
+        return self.map(lambda gradient: gradient / divisor)
+
+    def __repr__(self) -> str:
+        return f"Gradients({', '.join(str(gradient.shape) for gradient in self.values())})"
+
+    def values(self) -> list[AnyTensor]:
+        """Every gradient, in an order that depends only on the program."""
+        return list(self._by_leaf.values())
+
+    def with_values(self, values: Sequence[AnyTensor]) -> Gradients:
+        """The same leaves with other gradients, in the order of `values()`."""
+        return Gradients(dict(zip(self._by_leaf, values, strict=True)))
+
+    def map(self, function: Callable[[AnyTensor], AnyTensor]) -> Gradients:
+        """Each gradient passed through `function`."""
+        return self.with_values([function(gradient) for gradient in self.values()])

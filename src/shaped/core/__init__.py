@@ -1,0 +1,1 @@
+"""The op record, devices, mutable cells, and the one `apply` that every computation passes through."""

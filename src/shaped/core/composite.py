@@ -1,0 +1,54 @@
+"""Library code that is worth running as one native kernel, even outside `jit`."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from shaped.core.modes import recording, tracer
+from shaped.core.op import Derivative, Rule
+from shaped.core.value import AnyTensor, Record, Value, wrap
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# With less work than this, counted in elements read, NumPy is too quick for compiling ever to pay.
+# The choice depends on shapes alone, so that equal calls give equal bits.
+NATIVE_FROM = 1 << 15
+
+_run_natively: Callable[[Callable[..., Any], tuple[Any, ...]], Any] | None = None
+
+
+def run_natively_with(runner: Callable[[Callable[..., Any], tuple[Any, ...]], Any]) -> None:
+    """Name the function, defined in the compiler above this layer, that compiles and runs a composite."""
+    global _run_natively
+    _run_natively = runner
+
+
+def _elements(*args: Any) -> int:
+    return sum([each._signature.size for each in args if isinstance(each, Value)])
+
+
+def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _elements) -> Callable[[F], F]:
+    """Mark a pure function of tensors and hashable positional arguments, which returns one tensor.
+
+    A large eager call, by the measure `work`, is compiled; any other runs as written. Without `derivative`
+    the body is differentiated. With it the tensors come first, and it is given as for a primitive.
+    """
+
+    def decorate(function: F) -> F:
+        def run(*args: Any) -> Any:
+            if _run_natively is None or tracer.get() is not None or work(*args) < NATIVE_FROM:
+                return function(*args)
+            return _run_natively(function, args)
+
+        rule = Rule(function.__name__.lstrip("_"), derivative=derivative)
+
+        def run_with_derivative(*args: Any) -> AnyTensor:
+            inputs = tuple([each._snapshot() for each in args if isinstance(each, Value)])
+            params = args[len(inputs) :]
+            out = run(*[wrap(each._data, each._signature) for each in inputs], *params)
+            tracked = recording.get() and any(each._record for each in inputs)
+            return wrap(out._data, out._signature, Record(rule, inputs, params) if tracked else None)
+
+        return cast(F, wraps(function)(run if derivative is None else run_with_derivative))
+
+    return decorate

@@ -1,0 +1,103 @@
+"""Python and NumPy data on its way into a tensor, and out again."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaped import dtypes
+from shaped.core.device import CPU, Device, numpy_dtype
+from shaped.core.signature import signature
+from shaped.core.value import AnyTensor, Placeholder, Value, wrap
+from shaped.dtypes import DType
+from shaped.errors import DTypeError, ShapeError, TraceError
+
+_BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in dtypes.ALL}
+
+
+def dtype_of(array: NDArray[Any]) -> type[DType]:
+    """The dtype of a NumPy array, in either byte order."""
+    if array.dtype.name not in _BY_NUMPY_NAME:
+        held = {"U": "strings", "S": "bytes", "O": "Python objects"}.get(array.dtype.kind, array.dtype.name)
+        raise DTypeError(f"cannot make a tensor of {held}: elements must be real numbers or booleans")
+    return _BY_NUMPY_NAME[array.dtype.name]
+
+
+def adopt(array: NDArray[Any], device: Device = CPU) -> AnyTensor:
+    """A tensor that takes over `array`, which nothing else may hold."""
+    dtype = dtype_of(array)
+    native = np.require(array, numpy_dtype(dtype), "A")
+    return wrap(device.upload(native), signature(dtype, array.shape, device))
+
+
+def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTensor:
+    """A copy of an array, a number or nested sequences of numbers."""
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"cannot make a tensor of ragged or too deeply nested data: {error}") from None
+    is_array = hasattr(data, "dtype")
+    if not is_array and array.dtype.kind in "fO" and array.size and _all_ints(data):
+        # NumPy turns ints beyond the range of i64 into floats or objects.
+        array = np.array(data, dtype=object)
+        found: type[DType] = dtypes.i64
+    else:
+        found = dtype_of(array)
+    if dtype is None:
+        dtype = found if is_array or _holds_arrays(data) else _python_default(found)
+    if not is_array and dtype.kind != "float" and array.size:
+        _require_integers(array, dtype)
+    with np.errstate(all="ignore"):
+        return adopt(np.array(array, numpy_dtype(dtype), order="C"), device)
+
+
+def _python_default(found: type[DType]) -> type[DType]:
+    return dtypes.f32 if found.kind == "float" else found if found is dtypes.boolean else dtypes.i64
+
+
+def _all_ints(data: Any) -> bool:
+    return all(map(_all_ints, data)) if isinstance(data, list | tuple) else isinstance(data, int)
+
+
+def _holds_arrays(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return hasattr(data, "dtype")
+
+
+def _require_integers(array: NDArray[Any], dtype: type[DType]) -> None:
+    least, greatest = dtypes.integer_range(dtype)
+    extremes = np.array([array.min(), array.max()], array.dtype).tolist()
+    wrong = [value for value in extremes if not least <= value <= greatest]
+    if not wrong and array.dtype.kind == "f":
+        wrong = array[array != np.floor(array)][:1].tolist()
+    if wrong:
+        raise DTypeError(f"cannot make a tensor of {dtype} from {wrong[0]}: it does not fit")
+
+
+def constant(value: float, dtype: type[DType], device: Device = CPU) -> AnyTensor:
+    """A Python number as a rank-0 tensor: rounded to a float dtype, or required to fit an integer one."""
+    # 0.0 and -0.0 are one dictionary key, and two constants.
+    return _constant(value, dtype, device, not value and math.copysign(1, value))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _constant(value: float, dtype: type[DType], device: Device, zero_sign: float) -> AnyTensor:
+    if dtype.kind == "float" and isinstance(value, int) and value.bit_length() > 1023:
+        value = math.inf if value > 0 else -math.inf
+    return from_data(float(value) if dtype.kind == "float" else value, dtype, device)
+
+
+def to_numpy(tensor: Value, call: str) -> NDArray[Any]:
+    """The elements of a tensor on the host, read-only."""
+    data = tensor._data
+    if isinstance(data, Placeholder):
+        raise TraceError(
+            f"cannot {call} while jit traces, or of a tensor kept from a trace: it has no values yet; "
+            "return the tensor and read it outside, or branch with shaped.where"
+        )
+    view = tensor._signature.device.download(data).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,41 @@
+"""Where a tensor's elements live."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaped.dtypes import DType, bf16
+
+# A NumPy array, another device's array, or a placeholder while tracing.
+Array: TypeAlias = Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Device:
+    """An array library with NumPy's interface, and the two transfers that cross its border."""
+
+    name: str
+    xp: ModuleType
+    upload: Callable[[NDArray[Any]], Array]
+    download: Callable[[Array], NDArray[Any]]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+CPU = Device("cpu", np, np.asarray, np.asarray)
+
+
+@cache
+def numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
+    """The NumPy dtype that stores `dtype`."""
+    if dtype is bf16:
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(dtype.numpy_name)

@@ -1,0 +1,94 @@
+"""`apply`: check a call, then run it or trace it, and record it for autograd."""
+
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shaped.core.device import Array, numpy_dtype
+from shaped.core.modes import recording, tracer
+from shaped.core.op import Kernel, Op
+from shaped.core.signature import Signature, signature
+from shaped.core.value import AnyTensor, Record, wrap
+from shaped.dtypes import accumulator
+from shaped.errors import DeviceError
+
+PLANS_PER_OP = 512
+
+# Kernels run in a copy of this context: infinities and NaN are results, not warnings, and entering
+# `np.errstate` on each call would cost more than a small kernel does.
+_quiet = Context()
+_quiet.run(np.seterr, all="ignore")
+
+
+def apply(op: Op, inputs: tuple[AnyTensor, ...], *params: Any) -> AnyTensor:
+    """The result of a primitive. `params` are its hashable arguments that are not tensors."""
+    active = tracer.get()
+    # Small eager ops spend most of their time here, so the two common arities avoid loops.
+    if len(inputs) == 2:
+        x, y = inputs
+        key: tuple[Any, ...] = (params, x._signature, y._signature)
+        result, kernel, differentiable = op.plans.get(key) or plan(op, key)
+        tracked = x._record or y._record
+        data = _quiet.copy().run(kernel, x._data, y._data) if active is None else None
+    elif len(inputs) == 1:
+        x = inputs[0]
+        key = (params, x._signature)
+        result, kernel, differentiable = op.plans.get(key) or plan(op, key)
+        tracked = x._record
+        data = _quiet.copy().run(kernel, x._data) if active is None else None
+    else:
+        key = (params, *[x._signature for x in inputs])
+        result, kernel, differentiable = op.plans.get(key) or plan(op, key)
+        tracked = next((x._record for x in inputs if x._record), None)
+        data = _quiet.copy().run(kernel, *[x._data for x in inputs]) if active is None else None
+    if active is not None:
+        data = active.apply(op, inputs, params, result)
+    if tracked and differentiable and recording.get():
+        return wrap(data, result, Record(op, tuple([x._snapshot() for x in inputs]), params))
+    return wrap(data, result)
+
+
+def plan(op: Op, key: tuple[Any, ...]) -> tuple[Signature, Kernel, bool]:
+    """Run the shape rule and choose the kernel, once for each `(params, *signatures)`."""
+    params, *signatures = key
+    device = signatures[0].device
+    for other in signatures:
+        if other.device is not device:
+            raise DeviceError(
+                f"cannot {op.name} tensors on {device} and {other.device}: move one with .to(device)"
+            )
+    inferred: Any = op.rule(*signatures, *params)
+    result = signature(inferred.dtype, tuple(inferred.shape), device)
+    kernel = _bind(op, signatures, params, result)
+    if len(op.plans) >= PLANS_PER_OP:
+        op.plans.clear()
+    made = op.plans[key] = (result, kernel, result.dtype.kind == "float")
+    return made
+
+
+def run_kernel(op: Op, signatures: list[Signature], params: tuple[Any, ...], arrays: list[Array]) -> Array:
+    """What `apply` computes eagerly, for callers that hold bare arrays."""
+    key = (params, *signatures)
+    return _quiet.copy().run((op.plans.get(key) or plan(op, key))[1], *arrays)
+
+
+def _bind(op: Op, signatures: list[Signature], params: tuple[Any, ...], result: Signature) -> Kernel:
+    """The kernel as a function of the arrays alone, which returns an array of the result's dtype."""
+    xp = result.device.xp
+    kernel = op.alternative(signatures, params) or op.kernel
+    wide = [numpy_dtype(accumulator(each.dtype)) for each in signatures]
+    stored = numpy_dtype(result.dtype)
+
+    def widened(*arrays: Array) -> Array:
+        arguments = [array.astype(dtype, copy=False) for array, dtype in zip(arrays, wide, strict=True)]
+        return xp.asarray(kernel(xp, *arguments, *params)).astype(stored, copy=False)
+
+    if op.widens and any(accumulator(each.dtype) is not each.dtype for each in signatures):
+        return widened
+    if not result.shape:  # NumPy gives a scalar, not an array, at rank 0
+        return lambda *arrays: xp.asarray(kernel(xp, *arrays, *params))
+    if params:
+        return lambda *arrays: kernel(xp, *arrays, *params)
+    return partial(kernel, xp)

@@ -1,0 +1,87 @@
+"""The record that defines a primitive: its shape rule, its kernel and its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from shaped.core.device import Array
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.errors import GradientError
+from shaped.shapes.types import TensorType
+
+Kernel: TypeAlias = Callable[..., Array]
+Partial: TypeAlias = Callable[..., AnyTensor]
+# One function per input, each `(grad, out, *inputs, *params)`. None stands for an input with no gradient.
+Derivative: TypeAlias = Partial | tuple[Partial | None, ...]
+
+
+class Differentiable(Protocol):
+    """What the autograd walk needs of a recorded step."""
+
+    @property
+    def name(self) -> str: ...
+
+    def pull_back(
+        self,
+        needed: Sequence[bool],
+        grad: AnyTensor,
+        out: AnyTensor,
+        inputs: tuple[AnyTensor, ...],
+        params: tuple[Any, ...],
+    ) -> Sequence[AnyTensor | None]:
+        """The gradient of each needed input. It may still have the shape that the input was broadcast to."""
+
+
+@dataclass(eq=False)
+class Rule:
+    """A named derivative, given as one function per input."""
+
+    name: str
+    derivative: Derivative | None = field(default=None, kw_only=True)
+
+    def pull_back(
+        self,
+        needed: Sequence[bool],
+        grad: AnyTensor,
+        out: AnyTensor,
+        inputs: tuple[AnyTensor, ...],
+        params: tuple[Any, ...],
+    ) -> Sequence[AnyTensor | None]:
+        if self.derivative is None:
+            raise GradientError(f"cannot differentiate {self.name}: it has no derivative; detach its inputs")
+        partials = self.derivative if isinstance(self.derivative, tuple) else (self.derivative,)
+        return [
+            partial(grad, out, *inputs, *params) if need and partial else None
+            for need, partial in zip(needed, partials, strict=True)
+        ]
+
+
+@dataclass(eq=False, repr=False)
+class Op(Rule):
+    """A primitive. `rule` takes `(*types, *params)` and `kernel` takes `(xp, *arrays, *params)`."""
+
+    rule: Callable[..., TensorType]
+    kernel: Kernel
+    # The kernel of an elementwise op also runs on symbols, which is how the compiler fuses it.
+    elementwise: bool = False
+    # The kernel computes, and so gets f16 and bf16 as f32. A kernel that only moves elements does not.
+    widens: bool = True
+    # Whether the kernel can raise on these input types: it must then run before compiled code changes state.
+    may_raise: Callable[..., bool] | None = None
+    # The same op in terms of other primitives, for the compiler.
+    expansion: Callable[..., AnyTensor] | None = None
+    alternatives: list[tuple[Callable[..., bool], Kernel]] = field(default_factory=list)
+    plans: dict[tuple[Any, ...], tuple[Signature, Kernel, bool]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def alternative(self, signatures: Sequence[Signature], params: tuple[Any, ...]) -> Kernel | None:
+        """The latest registered kernel that says it suits this call."""
+        for suits, kernel in reversed(self.alternatives):
+            if suits(*signatures, *params):
+                return kernel
+        return None

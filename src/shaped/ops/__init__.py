@@ -1,0 +1,1 @@
+"""One definition per primitive: its shape rule, its kernel and its derivative."""

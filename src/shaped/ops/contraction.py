@@ -1,0 +1,96 @@
+"""The one product primitive, behind matmul, einsum, linear layers, attention and convolution."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from shaped.core.composite import fused
+from shaped.core.device import Array
+from shaped.core.dispatch import apply
+from shaped.core.op import Op
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.ops import views
+from shaped.ops.views import Sizes
+from shaped.shapes.types import TensorType
+
+# A multiply-add in a tiled product costs about this fraction of reading an element in a NumPy pass.
+PRODUCTS_PER_ELEMENT = 64
+
+
+def _contracted(a: Signature, b: Signature, left: Sizes, right: Sizes, out: Sizes) -> TensorType:
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    return TensorType(a.dtype, tuple(sizes[label] for label in out))
+
+
+@lru_cache(maxsize=1024)
+def _as_matmul(a_shape: Sizes, b_shape: Sizes, left: Sizes, right: Sizes, out: Sizes) -> Callable[..., Array]:
+    sizes = dict(zip(left + right, a_shape + b_shape, strict=True))
+    batch = [label for label in out if label in left and label in right]
+    rows = [label for label in out if label not in right]
+    columns = [label for label in out if label not in left]
+    inner = [label for label in left if label not in out]
+    lead = [sizes[label] for label in batch]
+    m, n, k = (math.prod(sizes[label] for label in group) for group in (rows, columns, inner))
+    a_axes, b_axes = [*map(left.index, batch + rows + inner)], [*map(right.index, batch + inner + columns)]
+    made = batch + rows + columns
+    made_shape, out_axes = [sizes[label] for label in made], [*map(made.index, out)]
+    if not batch and len(rows) == len(columns) == len(inner) == 1 and out_axes == [0, 1]:
+        return lambda a, b: a.transpose(a_axes) @ b.transpose(b_axes)
+
+    def run(a: Array, b: Array) -> Array:
+        result = a.transpose(a_axes).reshape(*lead, m, k) @ b.transpose(b_axes).reshape(*lead, k, n)
+        return result.reshape(made_shape).transpose(out_axes)
+
+    return run
+
+
+CONTRACT = Op(
+    "matmul",
+    _contracted,
+    lambda xp, a, b, *labels: _as_matmul(a.shape, b.shape, *labels)(a, b),
+    derivative=(
+        lambda grad, out, a, b, left, right, made: contract(grad, b, made, right, left),
+        lambda grad, out, a, b, left, right, made: contract(a, grad, left, made, right),
+    ),
+)
+
+
+def _work(a: AnyTensor, b: AnyTensor, left: Sizes, right: Sizes, out: Sizes) -> int:
+    products = a._signature.size
+    for label, size in zip(right, b._signature.shape, strict=True):
+        if label not in left:
+            products *= size
+    return products // PRODUCTS_PER_ELEMENT
+
+
+@fused(work=_work)
+def contract(a: AnyTensor, b: AnyTensor, left: Sizes, right: Sizes, out: Sizes) -> AnyTensor:
+    """A two-operand einsum whose axis labels are ints: `(0, 2), (2, 1), (0, 1)` is a matrix product.
+
+    No label repeats within a tuple, each stands in at least two of the three, and equal labels have equal
+    sizes. The operands have one numeric dtype.
+    """
+    return apply(CONTRACT, (a, b), left, right, out)
+
+
+@lru_cache(maxsize=1024)
+def _matmul_labels(a_shape: Sizes, b_shape: Sizes) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes]:
+    """Each operand's shape without the batch axes that it broadcasts over, then the three label tuples."""
+    rank = max(len(a_shape), len(b_shape), 2) - 2
+    row, column, inner = rank, rank + 1, rank + 2
+    a = dict(zip((inner, row, *range(rank)[::-1]), a_shape[::-1], strict=False))
+    b_labels = (column, inner, *range(rank)[::-1]) if len(b_shape) > 1 else (inner,)
+    b = dict(zip(b_labels, b_shape[::-1], strict=False))
+    for label in range(rank):
+        if label in a and label in b and a[label] != b[label]:
+            del (a if a[label] == 1 else b)[label]
+    out = tuple(label for label in range(inner) if label in a or label in b)
+    return tuple(a.values())[::-1], tuple(b.values())[::-1], tuple(a)[::-1], tuple(b)[::-1], out
+
+
+def matmul(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """NumPy's matmul, for operands whose shapes and dtypes fit."""
+    a_shape, b_shape, *labels = _matmul_labels(a._signature.shape, b._signature.shape)
+    return contract(views.reshape(a, a_shape), views.reshape(b, b_shape), *labels)

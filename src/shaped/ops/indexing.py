@@ -1,0 +1,107 @@
+"""Primitives whose positions are tensors.
+
+The index of `gather` and `scatter` is i64 and in range: pass users' indices through `bounded` first.
+It has the rank of `x`, and off `axis` each of its sizes is that of `x`, or 1.
+"""
+
+import math
+from typing import Any
+
+from shaped.core.device import Array
+from shaped.core.dispatch import apply
+from shaped.core.op import Op
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import boolean, i64
+from shaped.ops import views
+from shaped.shapes.types import TensorType
+
+
+def _bounded(xp: Any, index: Array, size: int, call: str, wraps: bool) -> Array:
+    wide = index.astype(xp.int64)
+    wrong = (wide >= size) | (wide < (-size if wraps and index.dtype.kind == "i" else 0))
+    if xp.any(wrong):
+        raise IndexError(f"cannot {call}: index {int(index[wrong][0])} is out of range for size {size}")
+    return xp.where(wide < 0, wide + size, wide) if wraps else wide
+
+
+def _gathered(x: Signature, index: Signature, axis: int) -> TensorType:
+    return TensorType(x.dtype, views.resized(x.shape, axis, index.shape[axis]))
+
+
+def _gather(xp: Any, x: Array, index: Array, axis: int) -> Array:
+    if index.size == index.shape[axis]:
+        return x.take(index.reshape(-1), axis)
+    return xp.take_along_axis(x, index, axis)
+
+
+def _scatter(xp: Any, x: Array, index: Array, values: Array, axis: int, add: bool) -> Array:
+    out = xp.array(x, order="C")
+    if not add and index.size == index.shape[axis]:
+        out[(slice(None),) * axis + (index.reshape(-1),)] = values
+        return out
+    # `ufunc.at` has a fast loop for one flat index only.
+    flat = index * math.prod(x.shape[axis + 1 :])
+    for other, size in enumerate(x.shape):
+        if other != axis:
+            steps = xp.arange(size) * math.prod(x.shape[other + 1 :])
+            flat = flat + steps.reshape(views.resized((1,) * x.ndim, other, size))
+    if add:
+        xp.add.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
+    else:
+        out.reshape(-1)[flat.reshape(-1)] = values.reshape(-1)
+    return out
+
+
+def _scatter_to_x(
+    grad: AnyTensor, out: AnyTensor, x: AnyTensor, index: AnyTensor, values: AnyTensor, axis: int, add: bool
+) -> AnyTensor:
+    return grad if add else scatter(grad, index, views.filled(grad, 0, values.shape), axis, add=False)
+
+
+BOUNDED = Op(
+    "index",
+    lambda index, *_: TensorType(i64, index.shape),
+    _bounded,
+    elementwise=True,
+    may_raise=lambda *_: True,
+)
+GATHER = Op(
+    "gather",
+    _gathered,
+    _gather,
+    widens=False,
+    derivative=(
+        lambda grad, out, x, index, axis: scatter(views.filled(x, 0, x.shape), index, grad, axis, add=True),
+        None,
+    ),
+)
+SCATTER = Op(
+    "scatter",
+    lambda x, *_: x,
+    _scatter,
+    derivative=(
+        _scatter_to_x,
+        None,
+        lambda grad, out, x, index, values, axis, add: gather(grad, index, axis),
+    ),
+)
+
+
+def bounded(index: AnyTensor, size: int, call: str = "index", wraps: bool = True) -> AnyTensor:
+    """Integer positions as i64 in `[0, size)`, or an `IndexError`. If `wraps`, negatives count from the end."""
+    return apply(BOUNDED, (index,), size, call, wraps)
+
+
+def gather(x: AnyTensor, index: AnyTensor, axis: int) -> AnyTensor:
+    """`out[i, j] = x[index[i, j], j]` for axis 0."""
+    return apply(GATHER, (x, index), axis)
+
+
+def scatter(x: AnyTensor, index: AnyTensor, values: AnyTensor, axis: int, *, add: bool) -> AnyTensor:
+    """A copy of `x` with `values[i, j]` added or written at `[index[i, j], j]`, for axis 0.
+
+    `values` has the shape that `gather` would give. Of several writes to one place, the last stays.
+    """
+    assert not (add and x.dtype is boolean)
+    return apply(SCATTER, (x, index, values), axis, add)

@@ -1,0 +1,160 @@
+"""Primitives that combine elements along axes. Axes are non-negative and sorted."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from shaped.core.device import Array
+from shaped.core.dispatch import apply
+from shaped.core.op import Op, Partial
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import accumulator, i64
+from shaped.ops import views
+from shaped.ops.views import Sizes
+from shaped.shapes.types import TensorType
+
+# NumPy adds pairwise only along contiguous memory. Elsewhere, f32 sums longer than this accumulate in f64.
+LONGEST_PLAIN_SUM = 1024
+
+
+def _reduced(x: Signature, axes: Sizes, keepdims: bool) -> TensorType:
+    kept = (1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
+    return TensorType(x.dtype, tuple(kept))
+
+
+def _sum(xp: Any, x: Array, axes: Sizes, keepdims: bool) -> Array:
+    if x.size > LONGEST_PLAIN_SUM and x.dtype == xp.float32:
+        pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
+        if not pairwise and math.prod(x.shape[axis] for axis in axes) > LONGEST_PLAIN_SUM:
+            return x.sum(axes, xp.float64, None, keepdims).astype(x.dtype)
+    return x.sum(axes, x.dtype, None, keepdims)
+
+
+def _cumsum(xp: Any, x: Array, axis: int) -> Array:
+    return x.cumsum(axis, xp.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
+
+
+def _argsort(xp: Any, x: Array, axis: int, descending: bool) -> Array:
+    if not descending:
+        return xp.argsort(x, axis, kind="stable")
+    # Sorting the reversed axis keeps equal elements in their order, and NaN greatest.
+    return xp.flip(x.shape[axis] - 1 - xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+
+def _kept(reduced: AnyTensor, x: AnyTensor, axes: Sizes) -> AnyTensor:
+    return views.reshape(reduced, tuple([1 if i in axes else n for i, n in enumerate(x.shape)]))
+
+
+def _attains(x: AnyTensor, extreme: AnyTensor) -> AnyTensor:
+    return (x == extreme) | (x != x)
+
+
+def _extreme_derivative(grad: AnyTensor, out: AnyTensor, x: AnyTensor, axes: Sizes, _: bool) -> AnyTensor:
+    """Ties share the gradient equally."""
+    wide = accumulator(x.dtype)
+    chosen = _attains(x, _kept(out, x, axes)).to_dtype(wide)
+    return (chosen * (_kept(grad, x, axes).to_dtype(wide) / total(chosen, axes, True))).to_dtype(x.dtype)
+
+
+def _product_derivative(grad: AnyTensor, out: AnyTensor, x: AnyTensor, axes: Sizes, _: bool) -> AnyTensor:
+    """The product of all other elements, built as a tree: dividing `out` by `x` fails at zeros."""
+    order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
+    moved = views.permute(x, order)
+    outer, count = moved.shape[: x.ndim - len(axes)], math.prod(moved.shape[x.ndim - len(axes) :])
+    depth, rank = max(0, count - 1).bit_length(), len(outer)
+    level = views.pad(views.reshape(moved, (*outer, count)), [(0, (1 << depth) - count)], 1)
+    siblings = []
+    for _level in range(depth):
+        pairs = views.reshape(level, (*outer, level.shape[-1] // 2, 2))
+        siblings.append(views.narrow(pairs, rank + 1, range(1, -1, -1)))
+        level = product(pairs, (rank + 1,))
+    others = views.reshape(grad, (*outer, 1))
+    for sibling in reversed(siblings):
+        others = views.reshape(others, (*others.shape, 1)) * sibling
+        others = views.reshape(others, (*outer, 2 * sibling.shape[rank]))
+    others = views.reshape(views.narrow(others, rank, range(count)), moved.shape)
+    return views.permute(others, tuple(map(order.index, range(x.ndim))))
+
+
+def _cumsum_derivative(grad: AnyTensor, out: AnyTensor, x: AnyTensor, axis: int) -> AnyTensor:
+    backwards = range(x.shape[axis])[::-1]
+    return views.narrow(cumsum(views.narrow(grad, axis, backwards), axis), axis, backwards)
+
+
+def _reduction(name: str, kernel: Callable[..., Array], derivative: Partial) -> Op:
+    return Op(name, _reduced, kernel, derivative=derivative)
+
+
+def _position(name: str, extreme: Op) -> Op:
+    def expansion(x: AnyTensor, axis: int, keepdims: bool) -> AnyTensor:
+        count = x.shape[axis]
+        positions = views.reshape(
+            views.iota(count, x._signature.device), views.resized((1,) * x.ndim, axis, count)
+        )
+        found = _attains(x, apply(extreme, (x,), (axis,), True)).to_dtype(i64)
+        return minimum(positions + (1 - found) * count, (axis,), keepdims)
+
+    return Op(
+        name,
+        lambda x, axis, keepdims: TensorType(i64, _reduced(x, (axis,), keepdims).shape),
+        lambda xp, x, axis, keepdims: getattr(x, name)(axis, keepdims=keepdims),
+        expansion=expansion,
+    )
+
+
+SUM = _reduction("sum", _sum, lambda grad, out, x, axes, _: views.broadcast(_kept(grad, x, axes), x.shape))
+PRODUCT = _reduction("prod", lambda xp, x, axes, keep: x.prod(axes, x.dtype, None, keep), _product_derivative)
+MAXIMUM = _reduction("max", lambda xp, x, axes, keep: x.max(axes, None, keep), _extreme_derivative)
+MINIMUM = _reduction("min", lambda xp, x, axes, keep: x.min(axes, None, keep), _extreme_derivative)
+ARGMAX = _position("argmax", MAXIMUM)
+ARGMIN = _position("argmin", MINIMUM)
+CUMSUM = Op("cumsum", lambda x, axis: x, _cumsum, derivative=_cumsum_derivative)
+ARGSORT = Op("argsort", lambda x, axis, descending: TensorType(i64, x.shape), _argsort)
+
+
+def total(x: AnyTensor, axes: Sizes, keepdims: bool = False) -> AnyTensor:
+    """The sum, in the dtype of `x`, which is not boolean."""
+    return apply(SUM, (x,), axes, keepdims)
+
+
+def product(x: AnyTensor, axes: Sizes, keepdims: bool = False) -> AnyTensor:
+    """The product, in the dtype of `x`, which is not boolean."""
+    return apply(PRODUCT, (x,), axes, keepdims)
+
+
+def maximum(x: AnyTensor, axes: Sizes, keepdims: bool = False) -> AnyTensor:
+    """The greatest element over non-empty axes; NaN if there is one. On booleans it is `any`."""
+    return apply(MAXIMUM, (x,), axes, keepdims)
+
+
+def minimum(x: AnyTensor, axes: Sizes, keepdims: bool = False) -> AnyTensor:
+    """The least element over non-empty axes; NaN if there is one. On booleans it is `all`."""
+    return apply(MINIMUM, (x,), axes, keepdims)
+
+
+def argmax(x: AnyTensor, axis: int, keepdims: bool = False) -> AnyTensor:
+    """The first position of the greatest element, or of the first NaN."""
+    return apply(ARGMAX, (x,), axis, keepdims)
+
+
+def argmin(x: AnyTensor, axis: int, keepdims: bool = False) -> AnyTensor:
+    """The first position of the least element, or of the first NaN."""
+    return apply(ARGMIN, (x,), axis, keepdims)
+
+
+def cumsum(x: AnyTensor, axis: int) -> AnyTensor:
+    """Running sums, in the dtype of `x`, which is not boolean."""
+    return apply(CUMSUM, (x,), axis)
+
+
+def argsort(x: AnyTensor, axis: int, descending: bool = False) -> AnyTensor:
+    """The positions that sort an axis stably, with NaN greatest."""
+    return apply(ARGSORT, (x,), axis, descending)
+
+
+def sum_to(x: AnyTensor, shape: Sizes) -> AnyTensor:
+    """The adjoint of broadcasting from `shape`."""
+    extra = x.ndim - len(shape)
+    axes = tuple([i for i, n in enumerate(x.shape) if i < extra or n != shape[i - extra]])
+    return views.reshape(total(x, axes), shape)

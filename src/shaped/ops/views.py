@@ -1,0 +1,213 @@
+"""Primitives that rearrange elements. Their arguments are already checked and normalised."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+from shaped.core.conversion import constant
+from shaped.core.device import CPU, Array, Device, numpy_dtype
+from shaped.core.dispatch import apply
+from shaped.core.op import Op
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import i64
+from shaped.shapes.types import TensorType
+
+Sizes: TypeAlias = tuple[int, ...]
+# For each axis, the positions that a slice takes: `range(n)[::-1]` reverses an axis of size n.
+Ranges: TypeAlias = tuple[range, ...]
+
+
+def _with_shape(x: Signature, shape: Sizes, *_: object) -> TensorType:
+    return TensorType(x.dtype, shape)
+
+
+def _slices(ranges: Ranges) -> tuple[slice, ...]:
+    return tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges)
+
+
+def _place(xp: Any, x: Array, shape: Sizes, ranges: Ranges, fill: float) -> Array:
+    out = xp.full(shape, fill, x.dtype) if fill else xp.zeros(shape, x.dtype)
+    out[_slices(ranges)] = x
+    return out
+
+
+def _windows_type(x: Signature, axis: int, size: int, stride: int, dilation: int) -> TensorType:
+    count = (x.shape[axis] - dilation * (size - 1) - 1) // stride + 1
+    return TensorType(x.dtype, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
+
+
+def _windows(xp: Any, x: Array, axis: int, size: int, stride: int, dilation: int) -> Array:
+    count = (x.shape[axis] - dilation * (size - 1) - 1) // stride + 1
+    step = x.strides[axis]
+    return xp.lib.stride_tricks.as_strided(
+        x,
+        (*x.shape[:axis], count, size, *x.shape[axis + 1 :]),
+        (*x.strides[:axis], step * stride, step * dilation, *x.strides[axis + 1 :]),
+    )
+
+
+class _Concat(Op):
+    def pull_back(
+        self,
+        needed: Sequence[bool],
+        grad: AnyTensor,
+        out: AnyTensor,
+        inputs: tuple[AnyTensor, ...],
+        params: tuple[Any, ...],
+    ) -> Sequence[AnyTensor | None]:
+        (axis,) = params
+        ends = accumulate(x.shape[axis] for x in inputs)
+        return [
+            narrow(grad, axis, range(end - x.shape[axis], end)) if need else None
+            for need, x, end in zip(needed, inputs, ends, strict=True)
+        ]
+
+
+def _concat_type(*arguments: Any) -> TensorType:
+    *parts, axis = arguments
+    return TensorType(parts[0].dtype, resized(parts[0].shape, axis, sum(x.shape[axis] for x in parts)))
+
+
+RESHAPE = Op(
+    "reshape",
+    _with_shape,
+    lambda xp, x, shape: x.reshape(shape),
+    widens=False,
+    derivative=lambda grad, out, x, shape: reshape(grad, x.shape),
+)
+PERMUTE = Op(
+    "permute",
+    lambda x, axes: TensorType(x.dtype, tuple(x.shape[axis] for axis in axes)),
+    lambda xp, x, axes: x.transpose(axes),
+    widens=False,
+    derivative=lambda grad, out, x, axes: permute(grad, tuple(map(axes.index, range(len(axes))))),
+)
+BROADCAST = Op(
+    "broadcast",
+    _with_shape,
+    lambda xp, x, shape: xp.broadcast_to(x, shape),
+    widens=False,
+    derivative=lambda grad, out, x, shape: grad,
+)
+SLICE = Op(
+    "slice",
+    lambda x, ranges: TensorType(x.dtype, tuple(map(len, ranges))),
+    lambda xp, x, ranges: x[_slices(ranges)],
+    widens=False,
+    derivative=lambda grad, out, x, ranges: place(grad, x.shape, ranges),
+)
+PLACE = Op(
+    "place",
+    _with_shape,
+    _place,
+    widens=False,
+    derivative=lambda grad, out, x, shape, ranges, fill: take_ranges(grad, ranges),
+)
+WINDOWS = Op(
+    "windows",
+    _windows_type,
+    _windows,
+    widens=False,
+    derivative=lambda grad, out, x, axis, size, *steps: overlap_add(grad, axis, x.shape[axis], *steps),
+)
+CONCAT = _Concat("concat", _concat_type, lambda xp, *a: xp.concatenate(a[:-1], a[-1]), widens=False)
+# Its input only says on which device the result belongs.
+IOTA = Op("iota", lambda x, n: TensorType(i64, (n,)), lambda xp, x, n: xp.arange(n, dtype=numpy_dtype(i64)))
+
+
+def resized(shape: Sizes, axis: int, *sizes: int) -> Sizes:
+    """`shape` with one axis replaced by `sizes`."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def reshape(x: AnyTensor, shape: Sizes) -> AnyTensor:
+    """The same elements in another shape of the same size."""
+    return x._snapshot() if shape == x._signature.shape else apply(RESHAPE, (x,), shape)
+
+
+def permute(x: AnyTensor, axes: Sizes) -> AnyTensor:
+    """Axis `i` of the result is axis `axes[i]` of `x`."""
+    return apply(PERMUTE, (x,), axes)
+
+
+def broadcast(x: AnyTensor, shape: Sizes) -> AnyTensor:
+    """`x` repeated along new leading axes and along its axes of size 1."""
+    return x._snapshot() if shape == x._signature.shape else apply(BROADCAST, (x,), shape)
+
+
+def filled(like: AnyTensor, value: float, shape: Sizes) -> AnyTensor:
+    """One value repeated over `shape`, with the dtype and device of `like`."""
+    return broadcast(constant(value, like._signature.dtype, like._signature.device), shape)
+
+
+def iota(count: int, device: Device = CPU) -> AnyTensor:
+    """0, 1, ..., count - 1 as i64."""
+    return apply(IOTA, (constant(0, i64, device),), count)
+
+
+def take_ranges(x: AnyTensor, ranges: Ranges) -> AnyTensor:
+    """The elements at the given positions on each axis."""
+    return apply(SLICE, (x,), ranges)
+
+
+def narrow(x: AnyTensor, axis: int, positions: range) -> AnyTensor:
+    """The elements at the given positions on one axis."""
+    return take_ranges(x, tuple(positions if i == axis else range(n) for i, n in enumerate(x.shape)))
+
+
+def place(x: AnyTensor, shape: Sizes, ranges: Ranges, fill: float = 0) -> AnyTensor:
+    """The inverse of `take_ranges`: a tensor of `shape` that holds `x` at `ranges` and `fill` elsewhere."""
+    if shape == x.shape and ranges == tuple(map(range, shape)):
+        return x._snapshot()
+    return apply(PLACE, (x,), shape, ranges, fill)
+
+
+def pad(x: AnyTensor, widths: Sequence[tuple[int, int]], fill: float = 0) -> AnyTensor:
+    """`x` with `(before, after)` elements added on each of its last axes. A negative width crops."""
+    widths = [(0, 0)] * (len(x.shape) - len(widths)) + list(widths)
+    shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths, strict=True))
+    if any(min(pair) < 0 for pair in widths):
+        kept = (range(max(0, -a), n - max(0, -b)) for n, (a, b) in zip(x.shape, widths, strict=True))
+        x = take_ranges(x, tuple(kept))
+    ranges = (range(max(0, a), max(0, a) + n) for n, (a, _) in zip(x.shape, widths, strict=True))
+    return place(x, shape, tuple(ranges), fill)
+
+
+def concat(parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
+    """Tensors joined along an axis."""
+    return apply(CONCAT, tuple(parts), axis)
+
+
+def windows(x: AnyTensor, axis: int, size: int, stride: int = 1, dilation: int = 1) -> AnyTensor:
+    """Replace an axis by two, `(count, size)`: `out[i, j] = x[i * stride + j * dilation]`."""
+    return apply(WINDOWS, (x,), axis, size, stride, dilation)
+
+
+def overlap_add(x: AnyTensor, axis: int, length: int, stride: int = 1, dilation: int = 1) -> AnyTensor:
+    """The adjoint of `windows`: add each `x[i, j]` at position `i * stride + j * dilation` of one axis."""
+
+    def padded(part: AnyTensor, before: int, after: int) -> AnyTensor:
+        return pad(part, [(before, after)] + [(0, 0)] * (len(part.shape) - axis - 1))
+
+    count, size = x.shape[axis : axis + 2]
+    span = dilation * (size - 1) + 1
+    # Windows are cut into blocks of `stride`, which tile the result without overlap.
+    blocks = -(-span // stride)
+    spread = resized(x.shape, axis + 1, blocks * stride)
+    x = place(
+        x,
+        spread,
+        tuple(range(0, span, dilation) if i == axis + 1 else range(n) for i, n in enumerate(spread)),
+    )
+    if blocks > 1:
+        x = padded(x, blocks - 1, blocks - 1)
+    rows = count + blocks - 1
+    total = None
+    for block in range(blocks):
+        part = narrow(x, axis + 1, range(block * stride, (block + 1) * stride))
+        part = narrow(part, axis, range(blocks - 1 - block, blocks - 1 - block + rows))
+        total = part if total is None else total + part
+    assert total is not None
+    merged = reshape(total, (*x.shape[:axis], rows * stride, *x.shape[axis + 2 :]))
+    return padded(merged, 0, length - rows * stride)
