@@ -19,3 +19,18 @@ class GradientError(RuntimeError):
 
 class TraceError(RuntimeError):
     """A function does something that `jit` cannot compile."""
+
+
+class StateError(ValueError):
+    """A state dict or checkpoint does not fit what it is loaded into. `faults` has a line for each key."""
+
+    def __init__(self, call: str, faults: list[str]) -> None:
+        super().__init__(call, faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.args[0]}:", *self.faults])
+
+
+class FileFormatError(ValueError):
+    """A file is damaged, too large, or not of the format that it should be."""

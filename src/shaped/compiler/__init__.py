@@ -1,0 +1,1 @@
+"""Trace, fuse and schedule, plan buffers, lower to a target, run."""

@@ -1,0 +1,1 @@
+"""LLVM IR for the arithmetic inside kernels, the same for every target."""

@@ -1,0 +1,318 @@
+"""A small typed builder of LLVM IR.
+
+`llvmlite.ir` has no vector constants or structured loops, and building and printing with it takes longer
+than LLVM needs to compile the result, which the first call of a jitted function would pay.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+
+class Type(NamedTuple):
+    """A scalar type, or a vector of `width` of them."""
+
+    scalar: str
+    width: int = 1
+
+    def __str__(self) -> str:
+        return self.scalar if self.width == 1 else f"<{self.width} x {self.scalar}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.scalar in _FLOAT_BITS
+
+    @property
+    def suffix(self) -> str:
+        """How the names of intrinsics spell this type."""
+        name = f"f{_FLOAT_BITS[self.scalar]}" if self.is_float else "p0" if self.scalar == "ptr" else self.scalar
+        return name if self.width == 1 else f"v{self.width}{name}"
+
+    def of(self, scalar: str) -> Type:
+        """The same width with another element type."""
+        return Type(scalar, self.width)
+
+
+_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+VOID, BIT, I32, I64, POINTER = Type("void"), Type("i1"), Type("i32"), Type("i64"), Type("ptr")
+
+
+class Value(NamedTuple):
+    """A register or a constant."""
+
+    type: Type
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+# Index arithmetic takes Python ints too, and folds them.
+Index: TypeAlias = Value | int
+
+
+def constant(type: Type, number: float) -> Value:
+    """`number` in every lane. A float must be exact in the type."""
+    text = f"0x{struct.pack('>d', number).hex()}" if type.is_float else str(int(number))
+    return Value(type, text if type.width == 1 else f"splat ({type.scalar} {text})")
+
+
+def vector(scalar: str, numbers: Sequence[int]) -> Value:
+    """A constant with one integer per lane."""
+    if len(numbers) == 1:
+        return constant(Type(scalar), numbers[0])
+    return Value(Type(scalar, len(numbers)), "<" + ", ".join(f"{scalar} {int(n)}" for n in numbers) + ">")
+
+
+def as_value(index: Index, type: Type = I64) -> Value:
+    return index if isinstance(index, Value) else constant(type, index)
+
+
+class Module:
+    """Functions that are compiled together. `features` names what the target offers, such as "avx512f"."""
+
+    def __init__(self, features: frozenset[str] = frozenset()) -> None:
+        self.features = features
+        self.declarations: dict[str, str] = {}
+        self.functions: list[Function] = []
+
+    def function(self, name: str, result: Type, parameters: Sequence[Type], convention: str = "") -> Function:
+        self.functions.append(Function(self, name, result, parameters, convention))
+        return self.functions[-1]
+
+    def __str__(self) -> str:
+        defined = {function.name for function in self.functions}
+        declared = [text for name, text in self.declarations.items() if name not in defined]
+        return "\n".join([*declared, *map(str, self.functions)])
+
+
+class Function:
+    """One function under construction. Instructions go to the end of the current block."""
+
+    def __init__(self, module: Module, name: str, result: Type, parameters: Sequence[Type], convention: str) -> None:
+        self.module = module
+        self.name = name
+        self.parameters = [Value(type, f"%p{position}") for position, type in enumerate(parameters)]
+        self._header = f"define {convention} {result} @{name}({', '.join(map(str, self.parameters))}) nounwind"
+        self._stack: list[str] = []
+        self.lines: list[str] = []
+        self._block = "entry"
+        self._count = 0
+
+    def __str__(self) -> str:
+        return "\n".join([self._header + " {", "entry:", *self._stack, *self.lines, "}"])
+
+    def _fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def _emit(self, type: Type, text: str) -> Value:
+        name = self._fresh("%v")
+        self.lines.append(text if type is VOID else f"{name} = {text}")
+        return Value(type, name)
+
+    # Arithmetic
+
+    def binary(self, operation: str, left: Value, right: Index) -> Value:
+        return self._emit(left.type, f"{operation} {left}, {as_value(right, left.type).name}")
+
+    def negate(self, value: Value) -> Value:
+        return self._emit(value.type, f"fneg {value}")
+
+    def compare(self, predicate: str, left: Value, right: Index) -> Value:
+        kind = "fcmp" if left.type.is_float else "icmp"
+        return self._emit(left.type.of("i1"), f"{kind} {predicate} {left}, {as_value(right, left.type).name}")
+
+    def select(self, condition: Value, yes: Value, no: Index) -> Value:
+        return self._emit(yes.type, f"select {condition}, {yes}, {as_value(no, yes.type)}")
+
+    def convert(self, operation: str, value: Value, type: Type) -> Value:
+        return self._emit(type, f"{operation} {value} to {type}")
+
+    def add(self, left: Index, right: Index) -> Index:
+        if isinstance(left, int):
+            return left + right if isinstance(right, int) else self.add(right, left)
+        return left if right == 0 else self.binary("add nsw", left, right)
+
+    def scale(self, index: Index, factor: int) -> Index:
+        if isinstance(index, int):
+            return index * factor
+        return 0 if factor == 0 else index if factor == 1 else self.binary("mul nsw", index, factor)
+
+    def unflatten(self, flat: Index, extents: Sequence[int]) -> list[Index]:
+        """The coordinates of position `flat` in a row-major grid."""
+        coordinates: list[Index] = []
+        for extent in reversed(extents[1:]):
+            coordinates.append(self.binary("urem", as_value(flat), extent))
+            flat = self.binary("udiv", as_value(flat), extent)
+        return [flat, *reversed(coordinates)][: len(extents)]
+
+    def call(self, callee: str | Value, result: Type, *arguments: Value) -> Value:
+        """Call a function by name or through a pointer."""
+        if isinstance(callee, str) and callee not in self.module.declarations:
+            types = ", ".join(str(argument.type) for argument in arguments)
+            self.module.declarations[callee] = f"declare {result} @{callee}({types})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
+        return self._emit(result, f"call {result} {target}({', '.join(map(str, arguments))})")
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        """Call an intrinsic whose result has the type of its first argument."""
+        return self.call(f"llvm.{name}.{arguments[0].type.suffix}", arguments[0].type, *arguments)
+
+    # Lanes
+
+    def splat(self, value: Value, width: int) -> Value:
+        if width == 1:
+            return value
+        type = Type(value.type.scalar, width)
+        first = self._emit(type, f"insertelement {type} poison, {value}, i32 0")
+        return self._emit(type, f"shufflevector {first}, {type} poison, {Type('i32', width)} zeroinitializer")
+
+    def lane(self, value: Value, position: int) -> Value:
+        if value.type.width == 1:
+            return value
+        return self._emit(Type(value.type.scalar), f"extractelement {value}, i32 {position}")
+
+    def shuffle(self, left: Value, positions: Sequence[int], right: Value | None = None) -> Value:
+        """The lanes at `positions` of `left` followed by `right`."""
+        if len(positions) == 1:
+            return self.lane(left, positions[0])
+        second = right or Value(left.type, "poison")
+        type = Type(left.type.scalar, len(positions))
+        return self._emit(type, f"shufflevector {left}, {second}, {vector('i32', positions)}")
+
+    def any(self, bits: Value) -> Value:
+        return bits if bits.type.width == 1 else self.call(f"llvm.vector.reduce.or.{bits.type.suffix}", BIT, bits)
+
+    # Memory
+
+    def reserve(self, scalar: str, count: int) -> Value:
+        """Stack space for `count` elements."""
+        name = self._fresh("%v")
+        self._stack.append(f"{name} = alloca {scalar}, i32 {count}, align 64")
+        return Value(POINTER, name)
+
+    def offset(self, pointer: Value, scalar: str, index: Index) -> Value:
+        """The address `index` elements on; one address per lane if `index` is a vector."""
+        if index == 0:
+            return pointer
+        steps = as_value(index)
+        return self._emit(steps.type.of("ptr"), f"getelementptr {scalar}, {pointer}, {steps}")
+
+    def load(self, type: Type, pointer: Value, mask: Value | None = None) -> Value:
+        """Consecutive elements, or one from each address of a vector. Lanes outside `mask` read as zero."""
+        if mask is None and pointer.type.width == 1:
+            return self._emit(type, f"load {type}, {pointer}, align {_alignment(type)}")
+        name = f"llvm.masked.{'load' if pointer.type.width == 1 else 'gather'}.{type.suffix}.{pointer.type.suffix}"
+        mask = mask or constant(type.of("i1"), 1)
+        return self.call(name, type, pointer, constant(I32, _alignment(type)), mask, constant(type, 0))
+
+    def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
+        """The counterpart of `load`."""
+        type = value.type
+        if mask is None and pointer.type.width == 1:
+            self._emit(VOID, f"store {value}, {pointer}, align {_alignment(type)}")
+            return
+        name = f"llvm.masked.{'store' if pointer.type.width == 1 else 'scatter'}.{type.suffix}.{pointer.type.suffix}"
+        self.call(name, VOID, value, pointer, constant(I32, _alignment(type)), mask or constant(type.of("i1"), 1))
+
+    def prefetch(self, pointer: Value) -> None:
+        self.call("llvm.prefetch.p0", VOID, pointer, constant(I32, 0), constant(I32, 3), constant(I32, 1))
+
+    def atomic_load(self, pointer: Value) -> Value:
+        return self._emit(I64, f"load atomic i64, {pointer} seq_cst, align 8")
+
+    def atomic_store(self, value: Index, pointer: Value) -> None:
+        """A store that publishes all earlier ones."""
+        self._emit(VOID, f"store atomic {as_value(value)}, {pointer} release, align 8")
+
+    def atomic(self, operation: str, pointer: Value, operand: Index) -> Value:
+        """Apply `operation` ("add", "xchg", ...) in place, and give the old value."""
+        value = as_value(operand)
+        return self._emit(value.type, f"atomicrmw {operation} {pointer}, {value} seq_cst")
+
+    def compare_and_swap(self, pointer: Value, expected: Value, replacement: Value) -> Value:
+        """Whether `expected` was there, and was replaced."""
+        pair = self._emit(Type("{ i64, i1 }"), f"cmpxchg {pointer}, {expected}, {replacement} seq_cst seq_cst")
+        return self._emit(BIT, f"extractvalue {pair}, 1")
+
+    # Control
+
+    def _enter(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self._block = label
+
+    def leave(self, result: Value | None = None) -> None:
+        """Return. Whatever is emitted next, up to the end of the enclosing block, is dead."""
+        self.lines.append(f"ret {result or VOID}")
+        self._enter(self._fresh("dead"))
+
+    def finish(self, result: Value | None = None) -> None:
+        self.lines.append(f"ret {result or VOID}")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Run the block only if `condition` holds."""
+        inside, after = self._fresh("then"), self._fresh("after")
+        self.lines.append(f"br {condition}, label %{inside}, label %{after}")
+        self._enter(inside)
+        yield
+        self.lines.append(f"br label %{after}")
+        self._enter(after)
+
+    def unless(self, condition: Value, usual: Value, exception: Callable[[], Value]) -> Value:
+        """`usual`, unless `condition` holds: only then is `exception` computed."""
+        before = self._block
+        with self.when(condition):
+            other, source = exception(), self._block
+        return self._emit(usual.type, f"phi {usual.type} [{usual.name}, %{before}], [{other.name}, %{source}]")
+
+    def repeat(
+        self, initial: Sequence[Value], body: Callable[[list[Value]], tuple[Sequence[Value], Value]]
+    ) -> list[Value]:
+        """Run `body` once, and again for as long as it says so. It maps the carried values to their next."""
+        before, head, after = self._block, self._fresh("loop"), self._fresh("after")
+        self.lines.append(f"br label %{head}")
+        self._enter(head)
+        first = len(self.lines)
+        carried = [self._emit(value.type, "") for value in initial]
+        following, again = body(carried)
+        for line, (start, end) in enumerate(zip(initial, following, strict=True), first):
+            self.lines[line] += f"phi {start.type} [{start.name}, %{before}], [{end.name}, %{self._block}]"
+        self.lines.append(f"br {again}, label %{head}, label %{after}")
+        self._enter(after)
+        return list(following)
+
+    def fold(
+        self,
+        span: tuple[Index, Index, int],
+        initial: Sequence[Value],
+        body: Callable[[Index, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """Carry values through `for index in range(*span)`, which must not be empty."""
+        start, stop, step = span
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            return list(body(start, list(initial)))
+
+        def iteration(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+            following = body(carried[0], carried[1:])
+            index = self.binary("add nsw", carried[0], step)
+            return [index, *following], self.compare("slt", index, stop)
+
+        return self.repeat([as_value(start), *initial], iteration)[1:]
+
+    def each(self, span: tuple[Index, Index, int], body: Callable[[Index], object]) -> None:
+        """`fold` with nothing carried."""
+
+        def iteration(index: Index, _: list[Value]) -> list[Value]:
+            body(index)
+            return []
+
+        self.fold(span, [], iteration)
+
+
+def _alignment(type: Type) -> int:
+    return 8 if type.scalar == "ptr" else (_FLOAT_BITS.get(type.scalar) or int(type.scalar[1:])) // 8

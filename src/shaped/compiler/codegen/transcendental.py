@@ -1,0 +1,171 @@
+"""exp, log and their relatives as polynomials, because calls to libm do not vectorise.
+
+Each is within 4 ulps in f32 and f64, subnormals, infinities and NaN included.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shaped.compiler.codegen.builder import I32, Type, Value, constant
+from shaped.compiler.codegen.symbol import F32, F64, Symbol
+
+# What ln 2 and pi/2 lose when rounded to f64.
+_LN2_REST = 2.3190468138462996e-17
+_HALF_PI_REST = 6.123233995736766e-17
+
+# (exp(r) - 1 - r) / r**2 for |r| <= ln(2)/2. The f32 terms interpolate it at Chebyshev nodes.
+_EXP_TERMS = {
+    F32: (0.5, 0.16666577025597992, 0.041666554662050534, 0.008363173074513711, 0.001392617611993558),
+    F64: tuple(1 / math.factorial(n) for n in range(2, 14)),
+}
+# (2 atanh(s) - 2 s) / s**3 in powers of s**2, for |s| <= 3 - 2 sqrt(2).
+_LOG_TERMS = {dtype: tuple(2 / (2 * n + 3) for n in range(count)) for dtype, count in ((F32, 4), (F64, 10))}
+# (sin(r) - r) / r**3 in powers of r**2, for |r| <= pi/2, to the precision of f32.
+_SINE_TERMS = tuple((-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(6))
+# Beyond this, reducing by a multiple of pi in f64 loses too many bits, and libm takes over.
+_LARGEST_REDUCED_ANGLE = 2.0**24
+
+
+def _polynomial(x: Symbol, terms: Sequence[float]) -> Symbol:
+    total = x.lanes.constant(terms[-1], x.dtype)
+    for term in reversed(terms[:-1]):
+        total = x.call("fma", total, x, term)
+    return total
+
+
+def _integer_dtype(x: Symbol) -> str:
+    return f"i{x.dtype.itemsize}"
+
+
+def _rounder(x: Symbol) -> float:
+    """Adding this rounds a small float to an integer, which is then the low bits of the sum."""
+    return 1.5 * 2.0 ** np.finfo(x.dtype).nmant
+
+
+def _at_most(x: Symbol, limit: float) -> Symbol:
+    return x.call("where", x > limit, limit, x)
+
+
+def _split_exponential(x: Symbol) -> tuple[Symbol, Symbol]:
+    """`n` and `q` with `exp(x) = 2**n * (1 + q)`."""
+    n = x.call("fma", x, 1 / math.log(2), _rounder(x)) - _rounder(x)
+    high = float(x.dtype.type(math.log(2)))
+    r = x.call("fma", n, -(math.log(2) - high + _LN2_REST), x.call("fma", n, -high, x))
+    return n, x.call("fma", r * r, _polynomial(r, _EXP_TERMS[x.dtype]), r)
+
+
+def _power_of_two(n: Symbol) -> Symbol:
+    """`2**n` for a whole `n` in the range of normal numbers."""
+    limits = np.finfo(n.dtype)
+    return ((n + (_rounder(n) + limits.maxexp - 1)).view(_integer_dtype(n)) << limits.nmant).view(n.dtype)
+
+
+def _scaled(x: Symbol, n: Symbol) -> Symbol:
+    """`x * 2**n`, overflowing and underflowing as it should."""
+    code, width = x.lanes.code, x.lanes.width
+    if "avx512f" in code.module.features and width * x.dtype.itemsize == 64:
+        name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype == F32 else 'pd'}.512"
+        every_lane, current_rounding = constant(Type(f"i{width}"), -1), constant(I32, 4)
+        return x.like(code.call(name, x.value.type, x.value, n.value, x.value, every_lane, current_rounding))
+    half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
+    return x * _power_of_two(half) * _power_of_two(n - half)
+
+
+def _overflow_point(x: Symbol) -> float:
+    return (np.finfo(x.dtype).maxexp + 0.25) * math.log(2)
+
+
+def exp(x: Symbol) -> Symbol:
+    limits = np.finfo(x.dtype)
+    # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
+    vanishes = x < (limits.minexp - limits.nmant - 1.25) * math.log(2)
+    n, q = _split_exponential(x.call("where", vanishes, 0, _at_most(x, _overflow_point(x))))
+    return x.call("where", vanishes, 0, _scaled(q + 1, n))
+
+
+def expm1(x: Symbol) -> Symbol:
+    n, q = _split_exponential(x.call("where", x < -64, -64, _at_most(x, _overflow_point(x))))
+    # Half of the result is built first: 2**n itself overflows before the result does.
+    half = _power_of_two(n - 1)
+    return x.call("where", n == 0, x.call("copysign", q, x), x.call("fma", half, q, half - 0.5) * 2)
+
+
+def tanh(x: Symbol) -> Symbol:
+    n, q = _split_exponential(_at_most(abs(x) * 2, 40))
+    scale = _power_of_two(n)
+    grown = x.call("fma", scale, q, scale - 1)
+    return x.call("copysign", grown / (grown + 2), x)
+
+
+def log(x: Symbol) -> Symbol:
+    limits = np.finfo(x.dtype)
+    subnormal = x < float(limits.smallest_normal)
+    bits = x.call("where", subnormal, x * 2.0**64, x).view(_integer_dtype(x))
+    # x = 2**exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+    exponent = (bits - np.array(math.sqrt(0.5), x.dtype).view(bits.dtype).item()) >> limits.nmant
+    f = (bits - (exponent << limits.nmant)).view(x.dtype) - 1
+    n = exponent.astype(np.int32).astype(x.dtype)
+    n = x.call("where", subnormal, n - 64, n)
+    s = f / (f + 2)
+    square = s * s
+    rest = x.call("fma", s, x.call("fma", square, _polynomial(square, _LOG_TERMS[x.dtype]), -f), f)
+    result = x.call("fma", n, math.log(2), rest)
+    special = x.call("where", x == 0, -math.inf, x.call("where", x < 0, math.nan, x))
+    return x.call("where", (x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Symbol) -> Symbol:
+    whole = x + 1
+    plain = log(whole)
+    corrected = x.call("where", abs(plain) < math.inf, plain + (x - (whole - 1)) / whole, plain)
+    return x.call("where", x == 0, x, corrected)
+
+
+def _library(name: str, *xs: Symbol) -> Value:
+    return xs[0].lanes.code.intrinsic(name, *[x.value for x in xs])
+
+
+def _except_where(rare: Symbol, usual: Symbol, name: str, *xs: Symbol) -> Symbol:
+    """`usual`, with libm's answer in the rare lanes."""
+    code = usual.lanes.code
+    return usual.like(
+        code.unless(code.any(rare.value), usual.value, lambda: code.select(rare.value, _library(name, *xs), usual.value))
+    )
+
+
+def _sine(name: str, quarter_turns: int) -> Callable[[Symbol], Symbol]:
+    def function(x: Symbol) -> Symbol:
+        if x.dtype == F64:
+            return x.like(_library(name, x))
+        wide = x.astype(F64)
+        shifted = x.call("fma", wide, 1 / math.pi, quarter_turns / 2) + _rounder(wide)
+        steps = (shifted - _rounder(wide)) * 2 - quarter_turns
+        r = x.call("fma", steps, -_HALF_PI_REST, x.call("fma", steps, -math.pi / 2, wide)).astype(F32)
+        square = r * r
+        sine = r * x.call("fma", square, _polynomial(square, _SINE_TERMS), 1)
+        sine = (sine.view(np.int32) ^ (shifted.view(np.int64).astype(np.int32) << 31)).view(F32)
+        return _except_where(abs(x) > _LARGEST_REDUCED_ANGLE, sine, name, x)
+
+    return function
+
+
+def power(x: Symbol, y: Symbol) -> Symbol:
+    if x.dtype == F64:
+        return x.like(_library("pow", x, y))
+    magnitude = exp(log(abs(x).astype(F64)) * y.astype(F64)).astype(F32)
+    odd = x.call("floor", y * 0.5) != y * 0.5
+    usual = x.call("where", odd & (x.view(np.int32) < 0), -magnitude, magnitude)
+    return _except_where((magnitude != magnitude) | ((x.view(np.int32) < 0) & (x.call("floor", y) != y)), usual, "pow", x, y)
+
+
+FUNCTIONS: dict[str, Callable[..., Symbol]] = {
+    "exp": exp,
+    "expm1": expm1,
+    "tanh": tanh,
+    "log": log,
+    "log1p": log1p,
+    "sin": _sine("sin", 0),
+    "cos": _sine("cos", 1),
+}

@@ -1,0 +1,1 @@
+"""Lowering kernels to vectorised, threaded code for the CPU, and running it."""

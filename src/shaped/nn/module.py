@@ -1,0 +1,154 @@
+"""`Module`: a plain class whose attributes are searched for parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Self, TypeVar
+
+from shaped.core.device import Device
+from shaped.core.value import AnyTensor
+from shaped.dtypes import DType
+from shaped.errors import DTypeError
+from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Assignable, Buffer, Parameter, current
+from shaped.nn.state import Stateful
+
+T = TypeVar("T")
+
+
+class Module(Stateful):
+    """The base of layers and models. Set attributes in `__init__` and define `__call__`.
+
+    Parameters, buffers and modules are found in attributes, and within lists, tuples and dicts.
+    To tie two weights, store the same `Parameter` twice.
+
+    >>> from shaped import nn
+    >>> class Tower(nn.Module):
+    ...     def __init__(self) -> None:
+    ...         self.floors = [nn.Linear(4, 4, bias=False) for _ in range(2)]
+    >>> list(Tower().state_dict())
+    ['floors.0.weight', 'floors.1.weight']
+    """
+
+    training: bool = True
+
+    def _members(self) -> Iterable[tuple[str, object]]:
+        """What this module holds, under the names that state dicts use."""
+        state = object.__getstate__(self)  # a pair, if a subclass has slots
+        for attributes in state if isinstance(state, tuple) else (state,):
+            if isinstance(attributes, dict):
+                yield from attributes.items()
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, named "", and each one within it, once."""
+        return _first_names((name, each) for name, each in _walk(self) if isinstance(each, Module))
+
+    def named_parameters(self) -> list[tuple[str, AnyParameter]]:
+        """Each parameter, frozen or not, under the first of its names."""
+        return _first_names((name, each) for name, each in _walk(self) if isinstance(each, Parameter))
+
+    def named_buffers(self) -> list[tuple[str, AnyBuffer]]:
+        """Each buffer under the first of its names."""
+        return _first_names((name, each) for name, each in _walk(self) if isinstance(each, Buffer))
+
+    def modules(self) -> list[Module]:
+        """This module and each one within it."""
+        return [module for _, module in self.named_modules()]
+
+    def parameters(self) -> list[AnyParameter]:
+        """Each parameter once, in the order of definition."""
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def buffers(self) -> list[AnyBuffer]:
+        """Each buffer once, in the order of definition."""
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on, here and in every module within."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Switch dropout off, and normalise with the running statistics."""
+        return self.train(False)
+
+    def freeze(self) -> Self:
+        """Stop training every parameter. Running statistics stop with `eval()`."""
+        for parameter in self.parameters():
+            parameter.freeze()
+        return self
+
+    def unfreeze(self) -> Self:
+        """Train every parameter again."""
+        for parameter in self.parameters():
+            parameter.unfreeze()
+        return self
+
+    def to(self, device: Device | str) -> Self:
+        """Move every parameter and buffer, in place. Optimizers follow at their next step."""
+        return self._convert(lambda value: value.to(device))
+
+    def to_dtype(self, dtype: type[DType]) -> Self:
+        """Convert every float parameter and buffer, in place. Optimizers follow at their next step."""
+        if getattr(dtype, "kind", None) != "float":
+            raise DTypeError(f"cannot convert a module to {dtype!r}: it needs f16, bf16, f32 or f64")
+        return self._convert(lambda value: value.to_dtype(dtype) if value.dtype.kind == "float" else value)
+
+    def summary(self, *inputs: object) -> str:
+        """A table of the modules and their parameters and, given example inputs, their output shapes.
+
+        >>> import shaped as sh
+        >>> print(sh.nn.Sequential(sh.nn.Linear(64, 32), sh.nn.ReLU()).summary(sh.zeros((5, 64))))
+        Name  Module      Output   Shapes                       Parameters
+              Sequential  (5, 32)
+        0     Linear      (5, 32)  weight (32, 64), bias (32,)       2,080
+        1     ReLU        (5, 32)
+        2,080 parameters, 2,080 trainable
+        """
+        from shaped.nn.summary import summarize
+
+        return summarize(self, inputs)
+
+    def _convert(self, function: Callable[[AnyTensor], AnyTensor]) -> Self:
+        cells: list[AnyCell] = [*self.parameters(), *self.buffers()]
+        # All are converted before any changes, so that running out of memory leaves a usable model.
+        for cell, value in [(cell, function(current(cell))) for cell in cells]:
+            cell._convert(value)
+        return self
+
+    def _cells(self) -> dict[str, AnyCell]:
+        cells: dict[str, AnyCell] = {}
+        for name, each in _walk(self):
+            saved = isinstance(each, Parameter) or (isinstance(each, Buffer) and each.persistent)
+            if isinstance(each, Assignable) and saved and cells.setdefault(name, each) is not each:
+                raise ValueError(f"cannot name the state of {type(self).__name__}: two tensors are {name!r}")
+        return cells
+
+
+def _walk(value: object, name: str = "", path: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
+    """Every module and cell within `value`, under each name that leads to it without a cycle."""
+    members: Iterable[tuple[object, object]]
+    if id(value) in path:
+        return
+    if isinstance(value, Module | Assignable):
+        yield name, value
+    if isinstance(value, Module):
+        members = value._members()
+    elif isinstance(value, Mapping):
+        members = value.items()
+    elif isinstance(value, list | tuple):
+        members = enumerate(value)
+    elif isinstance(value, set | frozenset) and any(isinstance(each, Module | Assignable) for each in value):
+        raise TypeError(f"cannot find the parameters in {name}: a set has no order; use a list or a dict")
+    else:
+        return
+    path = (*path, id(value))
+    for key, member in members:
+        yield from _walk(member, f"{name}.{key}" if name else str(key), path)
+
+
+def _first_names(named: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:
+    first: dict[int, tuple[str, T]] = {}
+    for name, each in named:
+        first.setdefault(id(each), (name, each))
+    return list(first.values())

@@ -1,0 +1,80 @@
+"""State dicts: named tensors out of an object, and strictly back in."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from shaped.core import cell
+from shaped.core.value import AnyTensor, Value
+from shaped.errors import StateError
+from shaped.nn.cells import AnyCell, assign_together, current
+
+
+class Stateful:
+    """Something that a checkpoint can hold: a module, an optimizer, a schedule or batches."""
+
+    def _cells(self) -> dict[str, AnyCell]:
+        """The cells to save. A tied cell appears under each of its names."""
+        return {}
+
+    def state_dict(self) -> dict[str, AnyTensor]:
+        """The present state by name. Further training does not change it."""
+        with cell.lock:
+            return {name: current(held) for name, held in self._cells().items()}
+
+    def load_state_dict(self, state: Mapping[str, AnyTensor]) -> None:
+        """Take all of `state`, or none of it and raise a `StateError` that lists every key at fault.
+
+        Floats are converted to the dtype they replace. A tied weight needs only one of its names.
+
+        >>> import shaped as sh
+        >>> sh.nn.Linear(2, 3).load_state_dict({"weight": sh.zeros((2, 3)), "scale": sh.ones((3,))})
+        Traceback (most recent call last):
+        shaped.errors.StateError: cannot load the state of Linear:
+          weight has shape (2, 3), not (3, 2)
+          bias is missing
+          scale is unexpected
+        """
+        matched, faults = self._match(state)
+        if faults:
+            raise StateError(f"cannot load the state of {type(self).__name__}", faults)
+        self._restore(matched)
+
+    def _match(self, state: Mapping[str, AnyTensor]) -> tuple[dict[str, AnyTensor], list[str]]:
+        """The values that `_restore` needs, and what is wrong with `state`. It changes nothing."""
+        expected, cells = self.state_dict(), self._cells()
+        aliases: dict[object, list[str]] = {}
+        for name in expected:
+            aliases.setdefault(id(cells[name]) if name in cells else name, []).append(name)
+        matched: dict[str, AnyTensor] = {}
+        faults: list[str] = []
+        for names in aliases.values():
+            held = expected[names[0]]
+            given = [name for name in names if name in state]
+            if not given:
+                faults.append(f"{' or '.join(names)} is missing")
+            elif misfits := [f"{name} {why}" for name in given if (why := _misfit(state[name], held))]:
+                faults += misfits
+            else:
+                first, *others = given
+                faults += [
+                    f"{name} differs from {first}, to which it is tied"
+                    for name in others
+                    if not np.array_equal(state[name].numpy(), state[first].numpy(), equal_nan=True)
+                ]
+                matched[first] = current(state[first]).to_dtype(held.dtype).to(held.device)
+        return matched, faults + [f"{name} is unexpected" for name in state if name not in expected]
+
+    def _restore(self, matched: Mapping[str, AnyTensor]) -> None:
+        cells = self._cells()
+        assign_together([(cells[name], value) for name, value in matched.items()])
+
+
+def _misfit(given: AnyTensor, held: AnyTensor) -> str | None:
+    if not isinstance(given, Value):
+        return f"is {type(given).__module__}.{type(given).__name__}: convert it with shaped.tensor"
+    if given.shape != held.shape:
+        return f"has shape {given.shape}, not {held.shape}"
+    if given.dtype is not held.dtype and not given.dtype.kind == held.dtype.kind == "float":
+        return f"has dtype {given.dtype}, not {held.dtype}"
+    return None

@@ -1,0 +1,185 @@
+"""What every optimizer shares: groups, the learning rate, state in cells, and master weights."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from shaped.autograd.gradients import Gradients
+from shaped.core.conversion import constant
+from shaped.core.modes import no_grad, tracer, untraced
+from shaped.core.scalar import TracedFloat
+from shaped.core.value import AnyTensor, Value
+from shaped.dtypes import accumulator, f64
+from shaped.functional import where
+from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Buffer, Parameter, Write, assign_together, current
+from shaped.nn.state import Stateful
+from shaped.ops.views import filled
+
+Parameters: TypeAlias = Iterable[AnyParameter] | Iterable[Mapping[str, object]]
+State: TypeAlias = dict[str, AnyTensor]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An optimizer's constants, which a group may override. None of them may be negative."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            for number in value if isinstance(value, tuple | list) else (value,):
+                _require_non_negative(field.name, number)
+
+    def moments(self) -> list[str]:
+        """The names of the tensors that are kept for each parameter, in its shape."""
+        return []
+
+    def counts_steps(self) -> bool:
+        """Whether the update needs "step", the number of updates that a parameter has had."""
+        return False
+
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(eq=False)
+class ParameterGroup(Generic[S]):
+    """Parameters that share settings. They learn at `lr_scale` times the optimizer's rate."""
+
+    parameters: list[AnyParameter]
+    settings: S
+    lr_scale: float
+    states: list[dict[str, AnyBuffer]]
+
+
+class Optimizer(Stateful, ABC, Generic[S]):
+    """The base of the optimizers. A new one defines its `Settings` and `_updated`.
+
+    `parameters` are parameters, or groups such as `{"params": head.parameters(), "lr": 0.1}`.
+    f16 and bf16 parameters get f32 state and an f32 master copy, so that small updates add up.
+    """
+
+    def __init__(self, parameters: Parameters, lr: float, defaults: S) -> None:
+        _require_non_negative("lr", lr)
+        if isinstance(parameters, Value) or not isinstance(parameters, Iterable):
+            raise TypeError(
+                f"cannot optimize a {type(parameters).__name__}: pass model.parameters() or a list of parameters"
+            )
+        given: list[Any] = list(parameters)
+        groups = given if given and all(isinstance(each, Mapping) for each in given) else [{"params": given}]
+        self.param_groups = [_group(dict(options), lr, defaults) for options in groups]
+        held = [id(parameter) for group in self.param_groups for parameter in group.parameters]
+        if not held:
+            raise ValueError("cannot optimize an empty list of parameters")
+        if len(set(held)) != len(held):
+            raise ValueError("cannot optimize a parameter twice: list a tied weight once, in one group")
+        self._lr: AnyBuffer = Buffer(constant(lr, f64))
+        self._follow_parameters()
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. Setting it, inside or outside `jit`, compiles nothing again."""
+        active = tracer.get()
+        rate: float = self._lr.item() if active is None else active.read_float(self._lr)
+        return rate
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        if isinstance(rate, TracedFloat):
+            self._lr.assign(rate.tensor)
+        else:
+            _require_non_negative("lr", rate)
+            self._lr.assign(constant(float(rate), f64))
+
+    def step(self, gradients: Gradients) -> None:
+        """Update each parameter that has a gradient and is not frozen."""
+        if not isinstance(gradients, Gradients):
+            raise TypeError(f"cannot step with a {type(gradients).__name__}: pass loss.backward()")
+        self._follow_parameters()
+        self._update(gradients)
+
+    def _update(self, gradients: Gradients) -> None:
+        writes: list[Write] = []
+        with no_grad():
+            for group in self.param_groups:
+                rate = self._lr if group.lr_scale == 1 else self._lr * group.lr_scale
+                for parameter, cells in zip(group.parameters, group.states, strict=True):
+                    if parameter in gradients:
+                        writes += self._writes(parameter, gradients[parameter], cells, rate, group.settings)
+        assign_together(writes)
+
+    def _writes(
+        self, parameter: AnyParameter, gradient: AnyTensor, cells: dict[str, AnyBuffer], rate: AnyTensor, settings: S
+    ) -> list[Write]:
+        state = {name: current(cell) for name, cell in cells.items()}
+        weight = current(parameter)
+        if "master" in state:
+            # A parameter that was assigned or loaded since the last step overrules its master copy.
+            master = state["master"]
+            weight = where(master.to_dtype(weight.dtype) == weight, master, weight.to_dtype(master.dtype))
+        if "step" in state:
+            state["step"] += 1
+        gradient = gradient.to_dtype(weight.dtype)
+        state["master"] = weight = self._updated(weight, gradient, state, rate.to(weight.device), settings)
+        return [(parameter, weight.to_dtype(parameter.dtype)), *[(cells[name], state[name]) for name in cells]]
+
+    @abstractmethod
+    def _updated(
+        self, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: S
+    ) -> AnyTensor:
+        """The new weight. New moments replace the old in `state`. `rate` and "step" are rank-0 f64."""
+
+    def _follow_parameters(self) -> None:
+        """Give each parameter the state that its present dtype, device and settings call for."""
+        for group in self.param_groups:
+            moments, counted = group.settings.moments(), group.settings.counts_steps()
+            for parameter, cells in zip(group.parameters, group.states, strict=True):
+                dtype, device = accumulator(parameter.dtype), parameter.device
+                wanted = dict.fromkeys(moments, (dtype, parameter.shape))
+                if dtype is not parameter.dtype:
+                    wanted["master"] = (dtype, parameter.shape)
+                if counted:
+                    wanted["step"] = (f64, ())
+                for name in cells.keys() - wanted.keys():
+                    del cells[name]
+                for name, (dtype, shape) in wanted.items():
+                    cell = cells.get(name)
+                    if cell is None or cell.dtype is not dtype or cell.device is not device:
+                        with untraced():
+                            value = filled(constant(0, dtype), 0, shape) if cell is None else current(cell)
+                            cells[name] = Buffer(value.to_dtype(dtype).to(device))
+
+    def _cells(self) -> dict[str, AnyCell]:
+        self._follow_parameters()
+        named: dict[str, AnyCell] = {"lr": self._lr}
+        for index, cells in enumerate(cells for group in self.param_groups for cells in group.states):
+            named.update({f"state.{index}.{name}": cell for name, cell in cells.items()})
+        return named
+
+
+def _group(options: dict[str, Any], lr: float, defaults: S) -> ParameterGroup[S]:
+    allowed = ["params", "lr", *(field.name for field in fields(defaults))]
+    if "params" not in options or options.keys() - allowed:
+        raise ValueError(
+            f"cannot make a parameter group with the keys {list(options)}: "
+            f"it needs 'params', and may have {', '.join(allowed[1:])}"
+        )
+    given = options.pop("params")
+    parameters = [given] if isinstance(given, Value) else list(given)
+    for each in parameters:
+        if not isinstance(each, Parameter):
+            raise TypeError(f"cannot optimize a {type(each).__name__}: only an nn.Parameter can be trained")
+    rate = options.pop("lr", lr)
+    _require_non_negative("lr", rate)
+    if rate and not lr:
+        raise ValueError("cannot give a group its own lr when the optimizer's is 0: a group keeps its ratio to it")
+    scale = rate / lr if lr else 1.0
+    return ParameterGroup(parameters, replace(defaults, **options), scale, [{} for _ in parameters])
+
+
+def _require_non_negative(name: str, value: float) -> None:
+    if isinstance(value, Value | str) or not 0 <= value < math.inf:
+        raise ValueError(f"cannot use {name}={value!r}: it must be a finite number, and not negative")

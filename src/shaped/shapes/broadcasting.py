@@ -1,0 +1,62 @@
+"""How operands of different shapes combine."""
+
+from itertools import zip_longest
+
+from shaped.errors import ShapeError
+from shaped.shapes.dims import Dims, differ, merge, show
+from shaped.shapes.requirements import Allowed, Operand, refusal, require_alike, require_fit
+from shaped.shapes.types import TensorType
+
+_PHRASES = {
+    "add": "add {0} and {1}",
+    "sub": "subtract {1} from {0}",
+    "mul": "multiply {0} and {1} elementwise",
+    "div": "divide {0} by {1}",
+}
+
+
+def broadcast_freely(attempt: str, left: Dims, right: Dims) -> Dims:
+    """NumPy's broadcasting, for batch axes and index tensors. `attempt` opens the error's sentence."""
+    sizes = []
+    for a, b in zip_longest(left[::-1], right[::-1], fillvalue=1):
+        if a != 1 and b != 1 and differ(a, b):
+            raise ShapeError(f"cannot {attempt}: sizes {a} and {b} differ, and neither is 1")
+        sizes.append(b if a == 1 else a if b == 1 else merge(a, b))
+    return tuple(sizes[::-1])
+
+
+def broadcast(call: str, left: Dims, right: Dims) -> Dims:
+    """At equal rank either side stretches. Otherwise only the operand of lower rank does."""
+    if left == right:
+        return left
+    attempt = _PHRASES.get(call, f"apply {call} to {{0}} and {{1}}").format(show(left), show(right))
+    result = broadcast_freely(attempt, left, right)
+    if len(left) == len(right):
+        return result
+    higher = max(left, right, key=len)
+    if any(map(differ, higher, result)):
+        raise ShapeError(
+            f"cannot {attempt}: the result would be {show(result)}; "
+            "add an axis with [:, None] or drop one with squeeze"
+        )
+    return tuple(map(merge, higher, result))
+
+
+def require_stretch(call: str, name: str, source: TensorType, target: Dims, x: TensorType) -> None:
+    """Refuse a `source` that cannot be broadcast to exactly `target`."""
+    pairs = zip(source.shape[::-1], target[::-1], strict=False)
+    if len(source.shape) > len(target) or any(a != 1 and differ(a, b) for a, b in pairs):
+        raise refusal(call, f"{name} {show(source.shape)} does not broadcast to {show(target)}", x)
+
+
+def combine(call: str, allowed: Allowed, *operands: Operand) -> TensorType:
+    """The dtype and shape in which tensors and scalars meet."""
+    tensors = [each for each in operands if isinstance(each, TensorType)]
+    dtype = require_alike(call, allowed, *(tensors or operands))
+    for each in operands:
+        if not isinstance(each, TensorType):
+            require_fit(call, each, dtype)
+    shape = tensors[0].shape
+    for each in tensors[1:]:
+        shape = broadcast(call, shape, each.shape)
+    return TensorType(dtype, shape)
