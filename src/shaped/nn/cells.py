@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple
 
 from shaped.core import cell
@@ -11,6 +11,7 @@ from shaped.core.modes import tracer
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, TraceError
+from shaped.functional.selection import where
 from shaped.tensors import Tensor
 
 DT = TypeVar("DT", bound=DType)
@@ -44,7 +45,6 @@ class Assignable(Cell, Tensor[DT, *Dims]):
 class Parameter(Assignable[DT, *Dims]):
     """A tensor that an optimizer trains.
 
-    >>> import shaped as sh
     >>> weight = Parameter(sh.tensor([1.0, 2.0]))
     >>> (weight * weight).sum().backward()[weight].tolist()
     [2.0, 4.0]
@@ -86,7 +86,6 @@ class Buffer(Assignable[DT, *Dims]):
 
     One that is not `persistent`, such as a cache, moves with its module but stays out of `state_dict()`.
 
-    >>> import shaped as sh
     >>> calls = Buffer(sh.tensor(0))
     >>> calls.assign(calls + 1)
     >>> calls.item()
@@ -114,15 +113,31 @@ def current(tensor: AnyTensor) -> AnyTensor:
     return wrap(tensor._data, tensor._signature)
 
 
+def refined(narrow: AnyTensor, master: AnyTensor) -> AnyTensor:
+    """A half-precision value with the digits that its f32 `master` copy has kept.
+
+    An element that was assigned or loaded since the copy was made overrules it.
+    """
+    return where(master.to_dtype(narrow.dtype) == narrow, master, narrow.to_dtype(master.dtype))
+
+
 def assign_together(writes: Sequence[Write]) -> None:
     """Make every assignment, even if Ctrl-C arrives among them."""
+
+    def assign() -> None:
+        for target, value in writes:
+            target._assign(value)
+
+    finish(assign)
+
+
+def finish(change: Callable[[], None]) -> None:
+    """Make a change to cells that does no harm to repeat, and complete it before Ctrl-C takes effect."""
     with cell.lock:
         try:
-            for target, value in writes:
-                target._assign(value)
+            change()
         except KeyboardInterrupt:
-            for target, value in writes:
-                target._assign(value)
+            change()
             raise
 
 

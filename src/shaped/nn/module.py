@@ -97,7 +97,6 @@ class Module(Stateful):
     def summary(self, *inputs: object) -> str:
         """A table of the modules and their parameters and, given example inputs, their output shapes.
 
-        >>> import shaped as sh
         >>> print(sh.nn.Sequential(sh.nn.Linear(64, 32), sh.nn.ReLU()).summary(sh.zeros((5, 64))))
         Name  Module      Output   Shapes                       Parameters
               Sequential  (5, 32)

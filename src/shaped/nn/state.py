@@ -27,7 +27,6 @@ class Stateful:
 
         Floats are converted to the dtype they replace. A tied weight needs only one of its names.
 
-        >>> import shaped as sh
         >>> sh.nn.Linear(2, 3).load_state_dict({"weight": sh.zeros((2, 3)), "scale": sh.ones((3,))})
         Traceback (most recent call last):
         shaped.errors.StateError: cannot load the state of Linear:

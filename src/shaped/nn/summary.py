@@ -31,7 +31,9 @@ def summarize(model: Module, inputs: tuple[object, ...]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows]
     trainable = sum(parameter.size for parameter in model.parameters() if parameter.requires_grad)
-    return "\n".join([*map(str.rstrip, lines), f"{sum(counts.values()):,} parameters, {trainable:,} trainable"])
+    return "\n".join(
+        [*map(str.rstrip, lines), f"{sum(counts.values()):,} parameters, {trainable:,} trainable"]
+    )
 
 
 def _output_shapes(model: Module, inputs: tuple[object, ...]) -> dict[str, str]:

@@ -29,7 +29,6 @@ class AdamSettings(Settings):
 class Adam(Optimizer[AdamSettings]):
     """`w -= lr * m / (sqrt(v) + eps)`, where `m` and `v` are unbiased running means of `g` and `g * g`.
 
-    >>> import shaped as sh
     >>> weight = sh.nn.Parameter(sh.tensor(3.0))
     >>> Adam([weight], lr=0.5).step((weight * weight).backward())
     >>> round(weight.item(), 5)
@@ -71,7 +70,6 @@ class Adam(Optimizer[AdamSettings]):
 class AdamW(Adam):
     """Adam after `w *= 1 - lr * weight_decay`, so that the decay stays out of the running means.
 
-    >>> import shaped as sh
     >>> weight = sh.nn.Parameter(sh.tensor(4.0))
     >>> AdamW([weight], lr=0.5, weight_decay=0.5).step((weight * weight).backward())
     >>> round(weight.item(), 5)

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from shaped.autograd.gradients import Gradients
@@ -13,9 +14,19 @@ from shaped.core.conversion import constant
 from shaped.core.modes import no_grad, tracer, untraced
 from shaped.core.scalar import TracedFloat
 from shaped.core.value import AnyTensor, Value
+from shaped.distributed.replicas import averaged, replicate
 from shaped.dtypes import accumulator, f64
-from shaped.functional import where
-from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Buffer, Parameter, Write, assign_together, current
+from shaped.nn.cells import (
+    AnyBuffer,
+    AnyCell,
+    AnyParameter,
+    Buffer,
+    Parameter,
+    Write,
+    assign_together,
+    current,
+    refined,
+)
 from shaped.nn.state import Stateful
 from shaped.ops.views import filled
 
@@ -31,7 +42,7 @@ class Settings:
         for field in fields(self):
             value = getattr(self, field.name)
             for number in value if isinstance(value, tuple | list) else (value,):
-                _require_non_negative(field.name, number)
+                require_non_negative(**{field.name: number})
 
     def moments(self) -> list[str]:
         """The names of the tensors that are kept for each parameter, in its shape."""
@@ -63,10 +74,10 @@ class Optimizer(Stateful, ABC, Generic[S]):
     """
 
     def __init__(self, parameters: Parameters, lr: float, defaults: S) -> None:
-        _require_non_negative("lr", lr)
+        require_non_negative(lr=lr)
         if isinstance(parameters, Value) or not isinstance(parameters, Iterable):
             raise TypeError(
-                f"cannot optimize a {type(parameters).__name__}: pass model.parameters() or a list of parameters"
+                f"cannot optimize a {type(parameters).__name__}: pass model.parameters(), or a list of them"
             )
         given: list[Any] = list(parameters)
         groups = given if given and all(isinstance(each, Mapping) for each in given) else [{"params": given}]
@@ -76,7 +87,10 @@ class Optimizer(Stateful, ABC, Generic[S]):
             raise ValueError("cannot optimize an empty list of parameters")
         if len(set(held)) != len(held):
             raise ValueError("cannot optimize a parameter twice: list a tied weight once, in one group")
-        self._lr: AnyBuffer = Buffer(constant(lr, f64))
+        self._lr: AnyBuffer = Buffer(constant(float(lr), f64))
+        # The rate as it was last set by hand, which is where a new schedule starts from.
+        self._base_lr: AnyBuffer = Buffer(current(self._lr))
+        replicate([parameter for group in self.param_groups for parameter in group.parameters])
         self._follow_parameters()
 
     @property
@@ -89,17 +103,18 @@ class Optimizer(Stateful, ABC, Generic[S]):
     @lr.setter
     def lr(self, rate: float) -> None:
         if isinstance(rate, TracedFloat):
-            self._lr.assign(rate.tensor)
+            value = rate.tensor
         else:
-            _require_non_negative("lr", rate)
-            self._lr.assign(constant(float(rate), f64))
+            require_non_negative(lr=rate)
+            value = constant(float(rate), f64)
+        assign_together([(self._lr, value), (self._base_lr, value)])
 
     def step(self, gradients: Gradients) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         if not isinstance(gradients, Gradients):
             raise TypeError(f"cannot step with a {type(gradients).__name__}: pass loss.backward()")
         self._follow_parameters()
-        self._update(gradients)
+        self._update(averaged(gradients))
 
     def _update(self, gradients: Gradients) -> None:
         writes: list[Write] = []
@@ -112,19 +127,25 @@ class Optimizer(Stateful, ABC, Generic[S]):
         assign_together(writes)
 
     def _writes(
-        self, parameter: AnyParameter, gradient: AnyTensor, cells: dict[str, AnyBuffer], rate: AnyTensor, settings: S
+        self,
+        parameter: AnyParameter,
+        gradient: AnyTensor,
+        cells: dict[str, AnyBuffer],
+        rate: AnyTensor,
+        settings: S,
     ) -> list[Write]:
         state = {name: current(cell) for name, cell in cells.items()}
         weight = current(parameter)
         if "master" in state:
-            # A parameter that was assigned or loaded since the last step overrules its master copy.
-            master = state["master"]
-            weight = where(master.to_dtype(weight.dtype) == weight, master, weight.to_dtype(master.dtype))
+            weight = refined(weight, state["master"])
         if "step" in state:
             state["step"] += 1
         gradient = gradient.to_dtype(weight.dtype)
         state["master"] = weight = self._updated(weight, gradient, state, rate.to(weight.device), settings)
-        return [(parameter, weight.to_dtype(parameter.dtype)), *[(cells[name], state[name]) for name in cells]]
+        return [
+            (parameter, weight.to_dtype(parameter.dtype)),
+            *[(cells[name], state[name]) for name in cells],
+        ]
 
     @abstractmethod
     def _updated(
@@ -154,7 +175,7 @@ class Optimizer(Stateful, ABC, Generic[S]):
 
     def _cells(self) -> dict[str, AnyCell]:
         self._follow_parameters()
-        named: dict[str, AnyCell] = {"lr": self._lr}
+        named: dict[str, AnyCell] = {"lr": self._lr, "base_lr": self._base_lr}
         for index, cells in enumerate(cells for group in self.param_groups for cells in group.states):
             named.update({f"state.{index}.{name}": cell for name, cell in cells.items()})
         return named
@@ -173,13 +194,17 @@ def _group(options: dict[str, Any], lr: float, defaults: S) -> ParameterGroup[S]
         if not isinstance(each, Parameter):
             raise TypeError(f"cannot optimize a {type(each).__name__}: only an nn.Parameter can be trained")
     rate = options.pop("lr", lr)
-    _require_non_negative("lr", rate)
+    require_non_negative(lr=rate)
     if rate and not lr:
-        raise ValueError("cannot give a group its own lr when the optimizer's is 0: a group keeps its ratio to it")
+        raise ValueError(
+            "cannot give a group its own lr when the optimizer's is 0: a group keeps its ratio to it"
+        )
     scale = rate / lr if lr else 1.0
     return ParameterGroup(parameters, replace(defaults, **options), scale, [{} for _ in parameters])
 
 
-def _require_non_negative(name: str, value: float) -> None:
-    if isinstance(value, Value | str) or not 0 <= value < math.inf:
-        raise ValueError(f"cannot use {name}={value!r}: it must be a finite number, and not negative")
+def require_non_negative(**settings: float) -> None:
+    """Refuse any setting that is not a finite number of at least 0."""
+    for name, value in settings.items():
+        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise ValueError(f"cannot use {name}={value!r}: it must be a finite number, and not negative")

@@ -22,7 +22,6 @@ class RMSpropSettings(Settings):
 class RMSprop(Optimizer[RMSpropSettings]):
     """`w -= lr * g / (sqrt(v) + eps)`, where `v` is a running mean of `g * g`, or if `centered` its variance.
 
-    >>> import shaped as sh
     >>> weight = sh.nn.Parameter(sh.tensor(3.0))
     >>> RMSprop([weight], lr=0.25, alpha=0.75).step((weight * weight).backward())
     >>> weight.item()

@@ -28,7 +28,6 @@ class SGDSettings(Settings):
 class SGD(Optimizer[SGDSettings]):
     """`v = momentum * v + (1 - dampening) * g` and `w -= lr * v`, where `g` includes `weight_decay * w`.
 
-    >>> import shaped as sh
     >>> weight = sh.nn.Parameter(sh.tensor(3.0))
     >>> SGD([weight], lr=0.25).step((weight * weight).backward())
     >>> weight.item()

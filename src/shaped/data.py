@@ -1,0 +1,188 @@
+"""Shuffled, typed batches of tensors that fit in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaped.core.conversion import adopt, constant
+from shaped.core.value import AnyTensor, Value
+from shaped.distributed import replicas, world
+from shaped.dtypes import DType, i64
+from shaped.functional.random import randint
+from shaped.nn.state import Stateful
+from shaped.ops.indexing import gather
+from shaped.shapes.requirements import refusal, require_rank, require_size, require_tensor
+from shaped.tensors import Tensor
+
+__all__ = ["Batches", "batches"]
+
+Batch = TypeVar("Batch", covariant=True)
+DT1 = TypeVar("DT1", bound=DType)
+DT2 = TypeVar("DT2", bound=DType)
+DT3 = TypeVar("DT3", bound=DType)
+Row1 = TypeVarTuple("Row1")
+Row2 = TypeVarTuple("Row2")
+Row3 = TypeVarTuple("Row3")
+
+
+class Batches(Stateful, Generic[Batch]):
+    """What `batches` returns. Each loop over it is one epoch, and `epoch` counts the finished ones.
+
+    A checkpoint keeps its place: the first loop after loading goes on with the next batch.
+    """
+
+    def __init__(
+        self,
+        tensors: Sequence[AnyTensor],
+        batch_size: int,
+        shuffle: bool,
+        drop_last: bool,
+        shard: bool,
+        progress: bool,
+    ) -> None:
+        _require_columns(tensors)
+        require_size("batches", "batch_size", batch_size, 1)
+        self.epoch = 0
+        self._tensors = tuple(tensors)
+        self._batch_size, self._shuffle, self._drop_last = batch_size, shuffle, drop_last
+        self._shard, self._progress = shard, progress
+        self._seed = int(randint(0, 1 << 32, ()).item()) if shuffle else 0
+        if shard and shuffle:
+            self._seed = int(world.from_first(np.array(self._seed), "shuffles with a seed"))
+        self._rows_done = 0
+        self._resuming = False
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch."""
+        return len(self._starts(0))
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._rows_done and not self._resuming:  # the last loop was left early
+            self.epoch, self._rows_done = self.epoch + 1, 0
+        self._resuming = False
+        count, epoch = self._tensors[0].shape[0], self.epoch
+        # Unlike NumPy's newer generators, this one promises the same numbers in every release.
+        order = (
+            np.random.RandomState([self._seed, epoch]).permutation(count)
+            if self._shuffle
+            else np.arange(count)
+        )
+        starts = self._starts(self._rows_done)
+        for start in self._with_bar(starts):
+            rows = order[start : start + starts.step]
+            self._rows_done = start + len(rows)
+            with replicas.sharded(rows) if self._shard else nullcontext(rows) as own:
+                yield self._take(own)
+        self.epoch, self._rows_done = epoch + 1, 0
+
+    def _starts(self, first: int) -> range:
+        step = self._batch_size * (world.size() if self._shard else 1)
+        return range(first, self._tensors[0].shape[0] - (step - 1 if self._drop_last else 0), step)
+
+    def _with_bar(self, starts: range) -> Iterable[int]:
+        if not self._progress or world.rank():
+            return starts
+        from tqdm.auto import tqdm
+
+        return tqdm(
+            starts, f"epoch {self.epoch + 1}", len(self), initial=len(self) - len(starts), unit="batch"
+        )
+
+    def _take(self, rows: NDArray[np.int64]) -> Any:
+        taken = [gather(x, adopt(rows.reshape(-1, *[1] * (x.ndim - 1)), x.device), 0) for x in self._tensors]
+        return taken[0] if len(taken) == 1 else tuple(taken)
+
+    # Plain ints, not cells: writing a cell between two compiled steps would slow the second.
+    def state_dict(self) -> dict[str, AnyTensor]:
+        place = {"seed": self._seed, "epoch": self.epoch, "rows_done": self._rows_done}
+        return {name: constant(number, i64) for name, number in place.items()}
+
+    def _restore(self, matched: Mapping[str, AnyTensor]) -> None:
+        self._seed, self.epoch, self._rows_done = (int(matched[name].item()) for name in self.state_dict())
+        self._resuming = True
+
+
+def _require_columns(tensors: Sequence[AnyTensor]) -> None:
+    if not tensors:
+        raise TypeError("cannot call batches without a tensor")
+    types = [require_tensor("batches", x._signature if isinstance(x, Value) else x) for x in tensors]
+    for each in types:
+        require_rank("batches", each, 1)
+        if each.shape[0] != types[0].shape[0]:
+            raise refusal("batches", "they must have the same number of rows", types[0], each)
+
+
+@overload
+def batches(
+    first: Tensor[DT1, Any, *Row1],
+    /,
+    *,
+    batch_size: int,
+    shuffle: bool = ...,
+    drop_last: bool = ...,
+    shard: bool = ...,
+    progress: bool = ...,
+) -> Batches[Tensor[DT1, int, *Row1]]: ...
+@overload
+def batches(
+    first: Tensor[DT1, Any, *Row1],
+    second: Tensor[DT2, Any, *Row2],
+    /,
+    *,
+    batch_size: int,
+    shuffle: bool = ...,
+    drop_last: bool = ...,
+    shard: bool = ...,
+    progress: bool = ...,
+) -> Batches[tuple[Tensor[DT1, int, *Row1], Tensor[DT2, int, *Row2]]]: ...
+@overload
+def batches(
+    first: Tensor[DT1, Any, *Row1],
+    second: Tensor[DT2, Any, *Row2],
+    third: Tensor[DT3, Any, *Row3],
+    /,
+    *,
+    batch_size: int,
+    shuffle: bool = ...,
+    drop_last: bool = ...,
+    shard: bool = ...,
+    progress: bool = ...,
+) -> Batches[tuple[Tensor[DT1, int, *Row1], Tensor[DT2, int, *Row2], Tensor[DT3, int, *Row3]]]: ...
+@overload
+def batches(
+    first: AnyTensor,
+    second: AnyTensor,
+    third: AnyTensor,
+    fourth: AnyTensor,
+    /,
+    *more: AnyTensor,
+    batch_size: int,
+    shuffle: bool = ...,
+    drop_last: bool = ...,
+    shard: bool = ...,
+    progress: bool = ...,
+) -> Batches[tuple[AnyTensor, ...]]: ...
+def batches(
+    *tensors: AnyTensor,
+    batch_size: int,
+    shuffle: bool = True,
+    drop_last: bool = False,
+    shard: bool = True,
+    progress: bool = False,
+) -> Batches[Any]:
+    """The same rows of each tensor, `batch_size` at a time: a tuple of tensors, or for one tensor a tensor.
+
+    With `shuffle`, each epoch has a new order, which follows from `shaped.seed`. `progress` draws a bar.
+    Under MPI each rank gets `batch_size` rows of its own, unless `shard` is off.
+
+    >>> for x, y in batches(sh.zeros((5, 3)), sh.arange(5), batch_size=3, shuffle=False):
+    ...     print(x.shape, y.tolist())
+    (3, 3) [0, 1, 2]
+    (2, 3) [3, 4]
+    """
+    return Batches(tensors, batch_size, shuffle, drop_last, shard, progress)

@@ -1,0 +1,71 @@
+"""Layers that hold one matrix."""
+
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from shaped.dtypes import DType, Float, f32, i64
+from shaped.functional.creation import arange
+from shaped.functional.indexing import embedding
+from shaped.functional.products import linear
+from shaped.functional.random import normal
+from shaped.nn import initial
+from shaped.nn.cells import Parameter
+from shaped.nn.module import Module
+from shaped.nn.sizes import DT, Dims, In, Out, Width, require_sizes
+from shaped.shapes import rules
+from shaped.shapes.types import TensorType
+from shaped.tensors import Tensor
+
+Element = TypeVar("Element", bound=DType, default=Any)
+
+
+class Linear(Module, Generic[In, Out]):
+    """`x @ weight.transpose() + bias`, from `(*batch, in_features)` to `(*batch, out_features)`.
+
+    >>> layer = Linear(3, 7)
+    >>> layer.weight.shape, layer(sh.ones((2, 3))).shape
+    ((7, 3), (2, 7))
+    """
+
+    weight: Parameter[Any, Out, In]
+    bias: Parameter[Any, Out] | None
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        require_sizes(self, in_features=in_features, out_features=out_features)
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = initial.by_fan_in((out_features, in_features), in_features)
+        self.bias = initial.by_fan_in((out_features,), in_features) if bias else None
+
+    def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *Dims, Out]:
+        return linear(x, self.weight, self.bias)
+
+
+class Embedding(Module, Generic[In, Width, Element]):
+    """A row of `weight` for each integer, from `(*batch,)` to `(*batch, embedding_dim)`.
+
+    Rows start as standard normal. The row `padding_idx` starts as zeros and takes no gradient.
+
+    >>> Embedding(100, 8)(sh.tensor([[5, 7, 5]])).shape
+    (1, 3, 8)
+    """
+
+    weight: Parameter[Element, In, Width]
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        dtype: type[Float] = f32,
+    ) -> None:
+        require_sizes(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
+        rows: Any = normal((num_embeddings, embedding_dim), dtype=dtype)
+        if padding_idx is not None:
+            rules.embedding(TensorType(i64, ()), rows._signature, padding_idx)
+            rows = rows.masked_fill(arange(num_embeddings)[:, None] == padding_idx % num_embeddings, 0)
+        self.weight = Parameter(rows)
+
+    def __call__(self, x: Tensor[Any, *Dims]) -> Tensor[Element, *Dims, Width]:
+        return embedding(x, self.weight, self.padding_idx)
