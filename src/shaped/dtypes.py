@@ -142,3 +142,9 @@ def integer_range(dtype: type[DType]) -> tuple[int, int]:
     if dtype.kind == "signed":
         return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
     return 0, 1 if dtype is boolean else (1 << dtype.bits) - 1
+
+
+def largest_float(dtype: type[DType]) -> float:
+    """The greatest finite value of a float dtype."""
+    fraction_bits, exponent = {f16: (10, 15), bf16: (7, 127), f32: (23, 127), f64: (52, 1023)}[dtype]
+    return (2 - 2.0**-fraction_bits) * 2.0**exponent

@@ -11,51 +11,96 @@ from shaped.core.value import Value
 from shaped.shapes import rules
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 VERDICTS_PER_OP = 512
 
 
 def checked(function: F) -> F:
-    """Check each call with the rule of the same name in `shaped.shapes.rules`, once per signature."""
+    """Check each call with the rule of the same name in `shaped.shapes.rules`, once per signature.
+
+    The function gets Python numbers in place of NumPy's scalars.
+    """
     rule = getattr(rules, function.__name__)
     accepted: set[object] = set()
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        key: object = tuple([a._signature if isinstance(a, Value) else _key(a) for a in args])
-        if kwargs:
-            key = (key, *[(name, _key(value)) for name, value in kwargs.items()])
-        if key not in accepted:
-            rule(*map(_seen_by_rule, args), **{name: _seen_by_rule(value) for name, value in kwargs.items()})
+        if _call_key(args, kwargs) not in accepted:
+            args, kwargs = _plain(args), {name: _plain(value) for name, value in kwargs.items()}
+            rule(*_seen_by_rule(args), **{name: _seen_by_rule(value) for name, value in kwargs.items()})
             if len(accepted) >= VERDICTS_PER_OP:
                 accepted.clear()
-            accepted.add(key)
+            accepted.add(_call_key(args, kwargs))
         return function(*args, **kwargs)
 
     return cast(F, call)
 
 
+def planned(planner: Callable[..., T]) -> Callable[..., T]:
+    """Remember what `planner` works out from a call's arguments, which it sees as a rule does."""
+    plans: dict[object, T] = {}
+
+    def plan(*args: Any) -> T:
+        key = _call_key(args, None)
+        found = plans.get(key)
+        if found is None:
+            if len(plans) >= VERDICTS_PER_OP:
+                plans.clear()
+            found = plans[key] = planner(*_seen_by_rule(_plain(args)))
+        return found
+
+    return plan
+
+
+def _call_key(args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> object:
+    key: tuple[object, ...] = ()
+    for each in args:
+        key += (each if type(each) is int else each._signature if isinstance(each, Value) else _key(each),)
+    if kwargs:
+        for name, value in kwargs.items():
+            key += ((name, _key(value)),)
+    return key
+
+
 def _key(argument: Any) -> object:
     kind = type(argument)
-    if kind is int or kind is str or argument is None or isinstance(argument, type):
+    if kind is int or argument is None or kind is str:
         return argument
     if kind is tuple or kind is list:
-        return (kind, *map(_key, argument))
+        for each in argument:
+            if type(each) is not int:
+                return (kind, *map(_key, argument))
+        return (kind, *argument)
     if kind is slice:
         return (kind, _key(argument.start), _key(argument.stop), _key(argument.step))
     if isinstance(argument, Value):
         return argument._signature
     if kind is TracedFloat:
         return (float, argument.value)
+    if isinstance(argument, tuple):
+        return (kind, *map(_key, argument))
     # 1, 1.0 and True are equal, and not equally good axes.
-    return (kind, argument if isinstance(argument, float | int | np.generic) else None)
+    return (kind, argument if isinstance(argument, (float, int, type, str, np.number, np.bool_)) else None)
+
+
+def _mapped(argument: Any, leaf: Callable[[Any], Any]) -> Any:
+    if isinstance(argument, tuple | list):
+        items = [_mapped(each, leaf) for each in argument]
+        return items if isinstance(argument, list) else tuple(items)
+    if isinstance(argument, slice):
+        return slice(*map(leaf, (argument.start, argument.stop, argument.step)))
+    return leaf(argument)
+
+
+def _plain(argument: Any) -> Any:
+    return _mapped(argument, lambda each: each.item() if isinstance(each, np.generic) else each)
 
 
 def _seen_by_rule(argument: Any) -> Any:
-    if isinstance(argument, Value):
-        return argument._signature
-    if type(argument) in (tuple, list):
-        return type(argument)(map(_seen_by_rule, argument))
-    if isinstance(argument, TracedFloat):
-        return argument.value
-    return argument.item() if isinstance(argument, np.generic) else argument
+    def seen(each: Any) -> Any:
+        if isinstance(each, Value):
+            return each._signature
+        return each.value if type(each) is TracedFloat else each
+
+    return _mapped(argument, seen)

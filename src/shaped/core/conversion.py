@@ -90,14 +90,19 @@ def _constant(value: float, dtype: type[DType], device: Device, zero_sign: float
     return from_data(float(value) if dtype.kind == "float" else value, dtype, device)
 
 
-def to_numpy(tensor: Value, call: str) -> NDArray[Any]:
-    """The elements of a tensor on the host, read-only."""
+def require_values(tensor: Value, call: str) -> Any:
+    """The array of a tensor, on its device."""
     data = tensor._data
     if isinstance(data, Placeholder):
         raise TraceError(
             f"cannot {call} while jit traces, or of a tensor kept from a trace: it has no values yet; "
             "return the tensor and read it outside, or branch with shaped.where"
         )
-    view = tensor._signature.device.download(data).view()
+    return data
+
+
+def to_numpy(tensor: Value, call: str) -> NDArray[Any]:
+    """The elements of a tensor on the host, read-only."""
+    view = tensor._signature.device.download(require_values(tensor, call)).view()
     view.flags.writeable = False
     return view

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shaped.dtypes import DType, bf16
+from shaped.errors import DeviceError
 
 # A NumPy array, another device's array, or a placeholder while tracing.
 Array: TypeAlias = Any
@@ -39,3 +40,12 @@ def numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
 
         return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(dtype.numpy_name)
+
+
+def resolve(device: "Device | str | None") -> Device:
+    """The device that a `device=` argument names. None is the CPU."""
+    if isinstance(device, Device):
+        return device
+    if device is None or (isinstance(device, str) and device == "cpu"):
+        return CPU
+    raise DeviceError(f"cannot use device {device!r}: the only device is 'cpu'")

@@ -20,7 +20,10 @@ from shaped.shapes.requirements import require_fit
 
 
 def _elementwise(
-    name: str, kernel: Kernel, derivative: Derivative | None = None, may_raise: Callable[..., bool] | None = None
+    name: str,
+    kernel: Kernel,
+    derivative: Derivative | None = None,
+    may_raise: Callable[..., bool] | None = None,
 ) -> Op:
     rule = getattr(rules, name)
     return Op(name, rule, kernel, derivative=derivative, elementwise=True, may_raise=may_raise)
@@ -111,7 +114,11 @@ def _share(grad: AnyTensor, loses: AnyTensor, ties: AnyTensor) -> AnyTensor:
 
 
 CAST = Op(
-    "cast", rules.to_dtype, _cast, elementwise=True, derivative=lambda grad, out, x, dtype: cast(grad, x.dtype)
+    "cast",
+    rules.to_dtype,
+    _cast,
+    elementwise=True,
+    derivative=lambda grad, out, x, dtype: cast(grad, x.dtype),
 )
 
 NEG = _elementwise("neg", lambda xp, x: -x, lambda grad, out, x: -grad)
@@ -148,11 +155,16 @@ MUL = _elementwise(
     "mul", lambda xp, x, y: x * y, (lambda grad, out, x, y: grad * y, lambda grad, out, x, y: grad * x)
 )
 DIV = _elementwise(
-    "div", lambda xp, x, y: x / y, (lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * (out / y))
+    "div",
+    lambda xp, x, y: x / y,
+    (lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * (out / y)),
 )
 FLOOR_DIVIDE = _elementwise("floor_divide", _dividing("floor_divide"), (_flat, _flat), _on_integers)
 REM = _elementwise(
-    "rem", _dividing("remainder"), (lambda grad, *_: grad, lambda grad, out, x, y: -grad * (x // y)), _on_integers
+    "rem",
+    _dividing("remainder"),
+    (lambda grad, *_: grad, lambda grad, out, x, y: -grad * (x // y)),
+    _on_integers,
 )
 FMOD = _elementwise(
     "fmod",
@@ -174,12 +186,18 @@ POWI = _elementwise("powi", _small_power, lambda grad, out, x, n: grad * (x ** (
 MAXIMUM = _elementwise(
     "maximum",
     lambda xp, x, y: xp.maximum(x, y),
-    (lambda grad, out, x, y: _share(grad, x < y, x == y), lambda grad, out, x, y: _share(grad, y < x, x == y)),
+    (
+        lambda grad, out, x, y: _share(grad, x < y, x == y),
+        lambda grad, out, x, y: _share(grad, y < x, x == y),
+    ),
 )
 MINIMUM = _elementwise(
     "minimum",
     lambda xp, x, y: xp.minimum(x, y),
-    (lambda grad, out, x, y: _share(grad, x > y, x == y), lambda grad, out, x, y: _share(grad, y > x, x == y)),
+    (
+        lambda grad, out, x, y: _share(grad, x > y, x == y),
+        lambda grad, out, x, y: _share(grad, y > x, x == y),
+    ),
 )
 BITWISE_AND = _elementwise("bitwise_and", lambda xp, x, y: x & y)
 BITWISE_OR = _elementwise("bitwise_or", lambda xp, x, y: x | y)

@@ -57,7 +57,9 @@ def select(x: TensorType, key: object) -> Selection:
             looked_up += range(len(view), len(view) + len(taken))
             view += taken
             shape = (DYNAMIC,) if entry.dtype is boolean else entry.shape
-            index_shape = broadcast_freely(f"{attempt} with {show(index_shape)} and {show(shape)}", index_shape, shape)
+            index_shape = broadcast_freely(
+                f"{attempt} with {show(index_shape)} and {show(shape)}", index_shape, shape
+            )
         else:
             size = next(sizes)
             if below(size - 1, entry) or below(entry, -size):
@@ -76,7 +78,9 @@ def _expanded(attempt: str, rank: int, key: tuple[object, ...]) -> tuple[object,
     for entry in entries:
         if isinstance(entry, TensorType):
             require_tensor("an index", entry, BITS)
-        elif isinstance(entry, bool) or not (isinstance(entry, int | Symbolic | slice) or entry in (None, ...)):
+        elif isinstance(entry, bool) or not (
+            isinstance(entry, int | Symbolic | slice) or entry in (None, ...)
+        ):
             raise TypeError(
                 f"cannot {attempt} with {type(entry).__name__}: "
                 "an index is an int, a slice, None, ..., or a tensor of integers or booleans"
@@ -94,7 +98,9 @@ def _slice_length(attempt: str, entry: slice, size: Dim) -> Dim:
     parts = (entry.start, entry.stop, entry.step)
     for part in parts:
         if part is not None and not isinstance(part, int | Symbolic):
-            raise TypeError(f"cannot {attempt} with a slice bound that is not an int; for a tensor, use item()")
+            raise TypeError(
+                f"cannot {attempt} with a slice bound that is not an int; for a tensor, use item()"
+            )
     if entry.step == 0:
         raise SubscriptError(f"cannot {attempt} with a step of 0")
     if not any(isinstance(part, Symbolic) for part in (size, *parts)):

@@ -28,7 +28,9 @@ def default_dtype(*values: object) -> type[DType]:
     return boolean if all(isinstance(value, bool) for value in values) else i64
 
 
-def created(call: str, shape: object, dtype: Chosen, requires_grad: bool, allowed: Allowed = ALL) -> TensorType:
+def created(
+    call: str, shape: object, dtype: Chosen, requires_grad: bool, allowed: Allowed = ALL
+) -> TensorType:
     """The type of a new tensor, f32 unless told otherwise."""
     chosen = f32 if dtype is None else require_dtype(call, dtype, allowed)
     if requires_grad and chosen.kind != "float":
@@ -36,7 +38,9 @@ def created(call: str, shape: object, dtype: Chosen, requires_grad: bool, allowe
     return TensorType(chosen, require_sizes(call, shape))
 
 
-def tensor(data: object, dtype: Chosen = None, *, requires_grad: bool = False, device: object = None) -> TensorType:
+def tensor(
+    data: object, dtype: Chosen = None, *, requires_grad: bool = False, device: object = None
+) -> TensorType:
     if isinstance(data, TensorType):
         return created("tensor", data.shape, data.dtype if dtype is None else dtype, requires_grad)
     numbers: list[object] = []
@@ -60,11 +64,15 @@ def _nesting(data: object, numbers: list[object]) -> Dims:
     return (len(data), *first)
 
 
-def zeros(shape: Dims, dtype: Chosen = None, *, requires_grad: bool = False, device: object = None) -> TensorType:
+def zeros(
+    shape: Dims, dtype: Chosen = None, *, requires_grad: bool = False, device: object = None
+) -> TensorType:
     return created("zeros", shape, dtype, requires_grad)
 
 
-def ones(shape: Dims, dtype: Chosen = None, *, requires_grad: bool = False, device: object = None) -> TensorType:
+def ones(
+    shape: Dims, dtype: Chosen = None, *, requires_grad: bool = False, device: object = None
+) -> TensorType:
     return created("ones", shape, dtype, requires_grad)
 
 
@@ -106,16 +114,18 @@ def arange(
             raise refusal("arange", f"{value} is not finite")
     if step == 0:
         raise refusal("arange", "the step is 0")
-    count = _steps(start, stop, step)
+    count = count_steps(start, stop, step)
     chosen = default_dtype(start, stop, step) if dtype is None else dtype
     made = created("arange", (count,), chosen, requires_grad, NUMBERS)
-    if count and not (isinstance(start, Symbolic) or isinstance(step, Symbolic) or isinstance(count, Symbolic)):
+    if count and not (
+        isinstance(start, Symbolic) or isinstance(step, Symbolic) or isinstance(count, Symbolic)
+    ):
         for position in (0, min(1, count - 1), count - 1):
             require_fit("arange", start + position * step, made.dtype)
     return made
 
 
-def _steps(start: Scalar, stop: Scalar, step: Scalar) -> Dim:
+def count_steps(start: Scalar, stop: Scalar, step: Scalar) -> Dim:
     if isinstance(start, float) or isinstance(stop, float) or isinstance(step, float):
         if isinstance(start, Symbolic) or isinstance(stop, Symbolic) or isinstance(step, Symbolic):
             return DYNAMIC
@@ -126,7 +136,13 @@ def _steps(start: Scalar, stop: Scalar, step: Scalar) -> Dim:
 
 
 def linspace(
-    start: Scalar, stop: Scalar, steps: Dim, *, dtype: Chosen = None, requires_grad: bool = False, device: object = None
+    start: Scalar,
+    stop: Scalar,
+    steps: Dim,
+    *,
+    dtype: Chosen = None,
+    requires_grad: bool = False,
+    device: object = None,
 ) -> TensorType:
     require_number("linspace", start)
     require_number("linspace", stop)
@@ -134,6 +150,11 @@ def linspace(
 
 
 def eye(
-    rows: Dim, columns: Dim | None = None, *, dtype: Chosen = None, requires_grad: bool = False, device: object = None
+    rows: Dim,
+    columns: Dim | None = None,
+    *,
+    dtype: Chosen = None,
+    requires_grad: bool = False,
+    device: object = None,
 ) -> TensorType:
     return created("eye", (rows, rows if columns is None else columns), dtype, requires_grad)

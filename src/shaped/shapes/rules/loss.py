@@ -54,23 +54,33 @@ def mae_loss(x: TensorType, target: TensorType) -> TensorType:
     return TensorType(_paired("mae_loss", x, target).dtype, ())
 
 
-def huber_loss(x: TensorType, target: TensorType, *, reduction: str = "mean", delta: Scalar = 1.0) -> TensorType:
+def huber_loss(
+    x: TensorType, target: TensorType, *, reduction: str = "mean", delta: Scalar = 1.0
+) -> TensorType:
     _require_not_negative("huber_loss", "delta", delta)
     return _reduced("huber_loss", _paired("huber_loss", x, target), reduction)
 
 
-def smooth_l1_loss(x: TensorType, target: TensorType, *, reduction: str = "mean", beta: Scalar = 1.0) -> TensorType:
+def smooth_l1_loss(
+    x: TensorType, target: TensorType, *, reduction: str = "mean", beta: Scalar = 1.0
+) -> TensorType:
     _require_not_negative("smooth_l1_loss", "beta", beta)
     return _reduced("smooth_l1_loss", _paired("smooth_l1_loss", x, target), reduction)
 
 
-def kl_div(x: TensorType, target: TensorType, *, reduction: str = "mean", log_target: bool = False) -> TensorType:
+def kl_div(
+    x: TensorType, target: TensorType, *, reduction: str = "mean", log_target: bool = False
+) -> TensorType:
     return _reduced("kl_div", _paired("kl_div", x, target), reduction, "batchmean")
 
 
 def binary_cross_entropy_with_logits(
-    x: TensorType, target: TensorType, *,
-    weight: TensorType | None = None, reduction: str = "mean", pos_weight: TensorType | None = None,
+    x: TensorType,
+    target: TensorType,
+    *,
+    weight: TensorType | None = None,
+    reduction: str = "mean",
+    pos_weight: TensorType | None = None,
 ) -> TensorType:
     call = "binary_cross_entropy_with_logits"
     losses = _paired(call, x, target)
@@ -82,8 +92,14 @@ def binary_cross_entropy_with_logits(
 
 
 def cross_entropy(
-    x: TensorType, target: TensorType, *, weight: TensorType | None = None, ignore_index: Dim = -100,
-    reduction: str = "mean", label_smoothing: Scalar = 0.0, axis: Dim | None = None,
+    x: TensorType,
+    target: TensorType,
+    *,
+    weight: TensorType | None = None,
+    ignore_index: Dim = -100,
+    reduction: str = "mean",
+    label_smoothing: Scalar = 0.0,
+    axis: Dim | None = None,
 ) -> TensorType:
     call = "cross_entropy"
     require_alike(call, FLOATS, x, weight)

@@ -18,8 +18,14 @@ from shaped.shapes.types import TensorType
 
 
 def uniform(
-    shape: Dims, low: Scalar = 0.0, high: Scalar = 1.0, *,
-    dtype: Chosen = None, requires_grad: bool = False, device: object = None, generator: object = None,
+    shape: Dims,
+    low: Scalar = 0.0,
+    high: Scalar = 1.0,
+    *,
+    dtype: Chosen = None,
+    requires_grad: bool = False,
+    device: object = None,
+    generator: object = None,
 ) -> TensorType:
     require_number("uniform", low)
     require_number("uniform", high)
@@ -27,8 +33,14 @@ def uniform(
 
 
 def normal(
-    shape: Dims, mean: Scalar = 0.0, std: Scalar = 1.0, *,
-    dtype: Chosen = None, requires_grad: bool = False, device: object = None, generator: object = None,
+    shape: Dims,
+    mean: Scalar = 0.0,
+    std: Scalar = 1.0,
+    *,
+    dtype: Chosen = None,
+    requires_grad: bool = False,
+    device: object = None,
+    generator: object = None,
 ) -> TensorType:
     require_number("normal", mean)
     require_number("normal", std)

@@ -1,0 +1,181 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal
+
+from shaped.core.checked import checked
+from shaped.core.composite import fused
+from shaped.core.value import AnyTensor
+from shaped.dtypes import largest_float
+from shaped.functional.annotations import DT, Dims, TensorOf
+from shaped.functional.operands import as_tensor, in_full_precision, mapped
+from shaped.ops import reduction, views
+from shaped.ops.elementwise import RELU
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
+
+_CUBIC = 0.044715
+# The tanh form of GELU is x * sigmoid(_STEEPNESS * (x + _CUBIC * x**3)).
+_STEEPNESS = 2 * math.sqrt(2 / math.pi)
+
+
+def relu(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
+    """`max(x, 0)`.
+
+    >>> sh.tensor([-1.0, 2.0]).relu().tolist()
+    [0.0, 2.0]
+    """
+    return mapped(RELU, x)
+
+
+@fused()
+def _leaky(x: AnyTensor, slope: AnyTensor) -> AnyTensor:
+    return (x > 0).where(x, x * slope)
+
+
+@checked
+def leaky_relu(x: Tensor[DT, *Dims], negative_slope: float = 0.01) -> Tensor[DT, *Dims]:
+    """`x` where it is positive, and `negative_slope * x` elsewhere.
+
+    >>> sh.tensor([-1.0, 2.0]).leaky_relu(0.5).tolist()
+    [-0.5, 2.0]
+    """
+    return _leaky(x, as_tensor("leaky_relu", negative_slope, x._signature))
+
+
+@checked
+def prelu(x: Tensor[DT, *Dims], weight: TensorOf[DT]) -> Tensor[DT, *Dims]:
+    """`leaky_relu` with a learned slope: one in all, or one for each channel on axis 1.
+
+    >>> sh.tensor([[-1.0, -1.0]]).prelu(sh.tensor([0.5, 2.0])).tolist()
+    [[-0.5, -2.0]]
+    """
+    return _leaky(x, views.reshape(weight, () if weight.size == 1 else (weight.size,) + (1,) * (x.ndim - 2)))
+
+
+def _gate(x: AnyTensor, approximate: str) -> AnyTensor:
+    if approximate == "tanh":
+        return (x * (x * x * (_CUBIC * _STEEPNESS) + _STEEPNESS)).sigmoid()
+    return (x * math.sqrt(0.5)).erf() * 0.5 + 0.5
+
+
+@fused()
+@in_full_precision
+def _gelu_gradient(grad: AnyTensor, x: AnyTensor, approximate: str) -> AnyTensor:
+    gate = _gate(x, approximate)
+    if approximate == "tanh":
+        slope = gate * (1 - gate) * (x * x * (3 * _CUBIC * _STEEPNESS) + _STEEPNESS)
+    else:
+        slope = (x * x * -0.5).exp() * (1 / math.sqrt(math.tau))
+    return grad * (gate + x * slope)
+
+
+@fused(derivative=lambda grad, out, x, approximate: _gelu_gradient(grad, x, approximate))
+@in_full_precision
+def _gelu(x: AnyTensor, approximate: str) -> AnyTensor:
+    return x * _gate(x, approximate)
+
+
+@checked
+def gelu(x: Tensor[DT, *Dims], approximate: Literal["none", "tanh"] = "none") -> Tensor[DT, *Dims]:
+    """`x` times the normal distribution function of `x`, exact or in GPT-2's `tanh` form.
+
+    >>> round(sh.tensor(1.0).gelu().item(), 4), round(sh.tensor(1.0).gelu("tanh").item(), 4)
+    (0.8413, 0.8412)
+    """
+    return _gelu(x, approximate)
+
+
+@fused()
+@in_full_precision
+def _silu_gradient(grad: AnyTensor, x: AnyTensor) -> AnyTensor:
+    gate = x.sigmoid()
+    return grad * (gate * (x * (1 - gate) + 1))
+
+
+@fused(derivative=lambda grad, out, x: _silu_gradient(grad, x))
+@in_full_precision
+def _silu(x: AnyTensor) -> AnyTensor:
+    return x * x.sigmoid()
+
+
+@checked
+def silu(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
+    """`x * sigmoid(x)`.
+
+    >>> sh.tensor([0.0, 100.0]).silu().tolist()
+    [0.0, 100.0]
+    """
+    return _silu(x)
+
+
+@fused(derivative=lambda grad, out, x: grad * x.sigmoid())
+@in_full_precision
+def _softplus(x: AnyTensor) -> AnyTensor:
+    return x.relu() + (-x.abs()).exp().log1p()
+
+
+@checked
+def softplus(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
+    """`log(1 + exp(x))`, without overflow.
+
+    >>> sh.tensor([-1000.0, 1000.0]).softplus().tolist()
+    [0.0, 1000.0]
+    """
+    return _softplus(x)
+
+
+def _shifted(x: AnyTensor, axes: tuple[int]) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
+    """`x` less its peak, the exponential of that, and its sum: which is at least 1, unless all is `-inf`."""
+    shifted = x - reduction.maximum(x, axes, True).maximum(-largest_float(x.dtype))
+    powers = shifted.exp()
+    return shifted, powers, reduction.total(powers, axes, True).maximum(1)
+
+
+@fused()
+@in_full_precision
+def _softmax_gradient(grad: AnyTensor, out: AnyTensor, axes: tuple[int]) -> AnyTensor:
+    return out * (grad - reduction.total(grad * out, axes, True))
+
+
+@fused(derivative=lambda grad, out, x, axes: _softmax_gradient(grad, out, axes))
+@in_full_precision
+def _softmax(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
+    _, powers, total = _shifted(x, axes)
+    return powers * total.recip()
+
+
+@checked
+def softmax(x: Tensor[DT, *Dims], axis: int = -1) -> Tensor[DT, *Dims]:
+    """`exp(x) / sum(exp(x))` along an axis. A row that is all `-inf` gives zeros.
+
+    >>> sh.tensor([1000.0, 1000.0, float("-inf")]).softmax().tolist()
+    [0.5, 0.5, 0.0]
+    """
+    return _softmax(x, (axis % x.ndim,)) if x.size else x._snapshot()
+
+
+@fused()
+@in_full_precision
+def _log_softmax_gradient(grad: AnyTensor, out: AnyTensor, axes: tuple[int]) -> AnyTensor:
+    return grad - out.exp() * reduction.total(grad, axes, True)
+
+
+@fused(derivative=lambda grad, out, x, axes: _log_softmax_gradient(grad, out, axes))
+@in_full_precision
+def _log_softmax(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
+    shifted, _, total = _shifted(x, axes)
+    return shifted - total.log()
+
+
+@checked
+def log_softmax(x: Tensor[DT, *Dims], axis: int = -1) -> Tensor[DT, *Dims]:
+    """`log(softmax(x))`, without underflow. A row that is all `-inf` stays so.
+
+    >>> sh.tensor([1000.0, 0.0]).log_softmax().tolist()
+    [0.0, -1000.0]
+    """
+    return _log_softmax(x, (axis % x.ndim,)) if x.size else x._snapshot()

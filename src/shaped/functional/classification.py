@@ -1,0 +1,159 @@
+"""Losses over logits and distributions. They stay finite for huge logits and for masked `-inf` entries."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from shaped.core.checked import checked
+from shaped.core.composite import fused
+from shaped.core.value import AnyTensor
+from shaped.dtypes import i64
+from shaped.functional.annotations import DT, Reduction, TensorOf
+from shaped.functional.operands import in_full_precision
+from shaped.functional.regression import reduced
+from shaped.ops import indexing, views
+from shaped.ops.elementwise import cast, keep
+
+
+def _weighted(share: AnyTensor, cost: AnyTensor) -> AnyTensor:
+    """`share * cost`, where no share of an infinite cost is 0."""
+    return share * ((share == 0) & cost.isinf()).where(0, cost)
+
+
+def _smoothing(logs: AnyTensor, weights: AnyTensor | None, axis: int) -> AnyTensor:
+    """The loss against the uniform distribution over the classes that are not masked."""
+    allowed = logs != -math.inf
+    costs = keep(allowed, -logs)
+    total = (costs if weights is None else costs * weights).sum(axis, keepdims=True)
+    return total / cast(allowed, logs.dtype).sum(axis, keepdims=True).maximum(1)
+
+
+@fused()
+@in_full_precision
+def _cross_entropy(
+    x: AnyTensor,
+    target: AnyTensor,
+    weight: AnyTensor | None,
+    ignored: int,
+    reduction: str,
+    smoothing: float,
+    axis: int,
+) -> AnyTensor:
+    classes, rows = x.shape[axis], views.resized(x.shape, axis, 1)
+    along = views.resized((1,) * x.ndim, axis, classes)
+    weights = None if weight is None else views.reshape(weight, along)
+    logs = x.log_softmax(axis)
+    counted = shares = None
+    if target.dtype.kind == "float":
+        losses = _weighted(target if weights is None else target * weights, -logs).sum(axis, keepdims=True)
+    else:
+        labels = views.reshape(target, rows)
+        counted = labels != ignored
+        labels = indexing.bounded(keep(counted, labels), classes, "call cross_entropy", wraps=False)
+        losses, shares = -_picked(logs, labels, axis), cast(counted, x.dtype)
+        if weight is not None:
+            shares = shares * weight[cast(labels, i64)]
+            losses = _weighted(shares, losses)
+    if smoothing:
+        losses = (losses * (1 - smoothing) if smoothing < 1 else 0) + _smoothing(
+            logs, weights, axis
+        ) * smoothing
+    losses = views.reshape(losses if counted is None else keep(counted, losses), views.resized(x.shape, axis))
+    if reduction != "mean" or shares is None:
+        return reduced(losses, reduction)
+    total = shares.sum()
+    return losses.sum() / (total == 0).where(1, total)
+
+
+def _picked_gradient(
+    grad: AnyTensor, out: AnyTensor, x: AnyTensor, labels: AnyTensor, axis: int
+) -> AnyTensor:
+    classes = views.iota(x.shape[axis], x.device)
+    return keep(labels == views.reshape(classes, views.resized((1,) * x.ndim, axis, classes.size)), grad)
+
+
+@fused(derivative=(_picked_gradient, None), work=lambda *_: 0)
+def _picked(x: AnyTensor, labels: AnyTensor, axis: int) -> AnyTensor:
+    """`gather` of one element a row, whose gradient is a comparison that fuses, where a scatter would not."""
+    return indexing.gather(x, labels, axis)
+
+
+@checked
+def cross_entropy(
+    x: TensorOf[DT],
+    target: TensorOf[Any],
+    *,
+    weight: TensorOf[DT] | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0.0,
+    axis: int | None = None,
+) -> TensorOf[DT]:
+    """`-log_softmax(x)` at the target class, or averaged under target probabilities.
+
+    The logits `x` are `(C,)` or `(N, C, ...)`, or have their classes on `axis`. `target` holds integer
+    labels in that shape without the class axis, or probabilities in that very shape. Labels equal to
+    `ignore_index` do not count, and a mean over no labels is 0.
+
+    >>> round(sh.cross_entropy(sh.zeros((3, 2)), sh.tensor([0, 1, 1])).item(), 4)
+    0.6931
+    """
+    classes = min(1, x.ndim - 1) if axis is None else axis % x.ndim
+    return _cross_entropy(x, target, weight, ignore_index, reduction, float(label_smoothing), classes)
+
+
+@fused()
+@in_full_precision
+def _binary(
+    x: AnyTensor, target: AnyTensor, weight: AnyTensor | None, positive: AnyTensor | None, reduction: str
+) -> AnyTensor:
+    losses = _weighted(target if positive is None else target * positive, (-x).softplus())
+    losses = losses + _weighted(1 - target, x.softplus())
+    return reduced(losses if weight is None else _weighted(weight, losses), reduction)
+
+
+@checked
+def binary_cross_entropy_with_logits(
+    x: TensorOf[DT],
+    target: TensorOf[DT],
+    *,
+    weight: TensorOf[DT] | None = None,
+    reduction: Reduction = "mean",
+    pos_weight: TensorOf[DT] | None = None,
+) -> TensorOf[DT]:
+    """`-weight * (pos_weight * target * log(sigmoid(x)) + (1 - target) * log(1 - sigmoid(x)))`.
+
+    >>> sh.binary_cross_entropy_with_logits(sh.tensor([1e4, 1e4]), sh.tensor([1.0, 0.0])).item()
+    5000.0
+    """
+    return _binary(x, target, weight, pos_weight, reduction)
+
+
+@fused()
+@in_full_precision
+def _divergence(x: AnyTensor, target: AnyTensor, reduction: str, log_target: bool) -> AnyTensor:
+    shares = target.exp() if log_target else target
+    absent = shares == 0
+    logs = absent.where(0, target) if log_target else absent.where(1, target).log()
+    losses = _weighted(shares, logs - x)
+    if reduction == "batchmean":
+        return losses.sum() / (x.shape[0] if x.shape else 1)
+    return reduced(losses, reduction)
+
+
+@checked
+def kl_div(
+    x: TensorOf[DT],
+    target: TensorOf[DT],
+    *,
+    reduction: Reduction | Literal["batchmean"] = "mean",
+    log_target: bool = False,
+) -> TensorOf[DT]:
+    """`target * (log(target) - x)` for log-probabilities `x`. `"batchmean"` gives the divergence per row.
+
+    >>> logs = sh.tensor([[0.5, 0.5]]).log()
+    >>> round(sh.kl_div(logs, sh.tensor([[1.0, 0.0]]), reduction="batchmean").item(), 4)
+    0.6931
+    """
+    return _divergence(x, target, reduction, bool(log_target))

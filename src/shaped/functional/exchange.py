@@ -1,0 +1,86 @@
+"""Elements on their way to another device, to Python, and to or from other array libraries."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaped.core.conversion import adopt, from_data, to_numpy
+from shaped.core.device import resolve
+from shaped.core.modes import recording
+from shaped.core.op import Rule
+from shaped.core.signature import signature
+from shaped.core.value import AnyTensor, Record, wrap
+from shaped.dtypes import DType, bf16
+from shaped.errors import DTypeError, ShapeError
+from shaped.functional.annotations import DT, Dims, Place, TensorOf
+from shaped.functional.operands import signature_of
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
+
+DLPACK_CPU = (1, 0)
+
+_MOVE = Rule("to", derivative=lambda grad, out, x: to(grad, x.device))
+
+
+def to(x: Tensor[DT, *Dims], device: Place) -> Tensor[DT, *Dims]:
+    """`x` on a device. The gradient comes back to the device that `x` is on.
+
+    >>> sh.ones((2,)).to("cpu").device
+    cpu
+    """
+    source = signature_of("to", x)
+    if isinstance(device, type) and issubclass(device, DType):
+        raise TypeError(f"cannot call to with {device}: it takes a device; use to_dtype")
+    target = resolve(device)
+    if target is source.device:
+        return x._snapshot()
+    record = Record(_MOVE, (x._snapshot(),)) if x._record and recording.get() else None
+    data = target.upload(to_numpy(x, "move a tensor to another device"))
+    return wrap(data, signature(source.dtype, source.shape, target), record)
+
+
+def only_element(x: AnyTensor, call: str, advice: str = "index or reduce it first") -> Any:
+    """The one element of a tensor as a Python number."""
+    if x._signature.size != 1:
+        raise ShapeError(f"cannot {call} of shape {x.shape}: it has {x.size} elements, not 1; {advice}")
+    return to_numpy(x, call).item()
+
+
+def as_array(x: AnyTensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    """NumPy's `__array__` protocol. The result is read-only unless it is a copy."""
+    return np.array(to_numpy(x, "convert a tensor to an array"), dtype, copy=copy)
+
+
+def to_capsule(x: AnyTensor, **options: Any) -> Any:
+    """The `__dlpack__` protocol. It exports a copy, because consumers write to what they get."""
+    if x.dtype is bf16:
+        raise BufferError("cannot export bf16 through DLPack: convert with to_dtype(f32), which is exact")
+    if options.pop("copy", None) is False:
+        raise BufferError("cannot export a tensor through DLPack with copy=False: tensors are immutable")
+    return np.array(to_numpy(x, "export a tensor through DLPack"), order="C").__dlpack__(**options)
+
+
+def from_dlpack(source: Any, *, device: Place = None) -> TensorOf[Any]:
+    """A copy of a PyTorch tensor, a JAX array, or anything else on the CPU that has `__dlpack__`.
+
+    >>> import numpy as np
+    >>> sh.from_dlpack(np.arange(3, dtype=np.int8))
+    tensor([0, 1, 2], dtype=i8)
+    """
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"cannot call from_dlpack on {type(source).__name__}: it has no __dlpack__")
+    if "bf" in str(getattr(source, "dtype", "")):
+        raise DTypeError(
+            "cannot call from_dlpack on bfloat16: convert it to float32, then use to_dtype(bf16)"
+        )
+    return adopt(np.array(np.from_dlpack(source), order="C"), resolve(device))
+
+
+def unpickled(array: NDArray[Any], device: str, requires_grad: bool) -> AnyTensor:
+    """The tensor that `Tensor.__reduce__` described."""
+    made = from_data(array, None, resolve(device))
+    return wrap(made._data, made._signature, Record() if requires_grad else None)

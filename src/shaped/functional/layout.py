@@ -1,0 +1,188 @@
+"""Ops that move or repeat elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from shaped.core.checked import checked, planned
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.functional.annotations import DT, Axes, Dims, TensorOf
+from shaped.functional.operands import sorted_axes
+from shaped.ops import views
+from shaped.ops.views import Sizes
+from shaped.shapes import rules
+from shaped.shapes.requirements import many_axes
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
+
+
+@planned
+def _order(x: Signature, *axes: int) -> Sizes:
+    rules.permute(x, *axes)
+    return many_axes("permute", x, axes)
+
+
+def permute(x: TensorOf[DT], *axes: int) -> TensorOf[DT]:
+    """Axis `i` of the result is axis `axes[i]` of `x`.
+
+    >>> sh.zeros((2, 3, 4)).permute(2, 0, 1).shape
+    (4, 2, 3)
+    """
+    return views.permute(x, _order(x, *axes))
+
+
+@planned
+def _swapped(x: Signature, first: int, second: int) -> Sizes:
+    rules.transpose(x, first, second)
+    order = list(range(len(x.shape)))
+    order[first], order[second] = order[second], order[first]
+    return tuple(order)
+
+
+def transpose(x: TensorOf[DT], first: int = -2, second: int = -1) -> TensorOf[DT]:
+    """`x` with two axes swapped, by default the last two.
+
+    >>> sh.zeros((2, 3, 4)).transpose().shape
+    (2, 4, 3)
+    """
+    return views.permute(x, _swapped(x, first, second))
+
+
+@checked
+def broadcast_like(x: TensorOf[DT], shape: Sequence[int]) -> TensorOf[DT]:
+    """`x` repeated, without a copy, along new leading axes and along its axes of size 1.
+
+    >>> sh.tensor([1, 2]).broadcast_like((2, 2)).tolist()
+    [[1, 2], [1, 2]]
+    """
+    return views.broadcast(x, tuple(shape))
+
+
+@checked
+def flip(x: Tensor[DT, *Dims], axis: Axes = None) -> Tensor[DT, *Dims]:
+    """The given axes, or all, reversed.
+
+    >>> sh.tensor([1, 2, 3]).flip(0).tolist()
+    [3, 2, 1]
+    """
+    axes = sorted_axes(x, axis)
+    return views.take_ranges(
+        x, tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(x._signature.shape))
+    )
+
+
+@checked
+def roll(x: Tensor[DT, *Dims], shift: int | Sequence[int], axis: Axes = None) -> Tensor[DT, *Dims]:
+    """Elements moved forwards along each axis, or in the flattened tensor, and round from the end.
+
+    >>> sh.tensor([1, 2, 3]).roll(1).tolist()
+    [3, 1, 2]
+    """
+    rolled = views.reshape(x, (x.size,)) if axis is None else x._snapshot()
+    axes = [0] if axis is None else [axis] if isinstance(axis, int) else axis
+    for amount, each in zip([shift] if isinstance(shift, int) else shift, axes, strict=True):
+        position, size = each % rolled.ndim, rolled.shape[each]
+        if size and (cut := -amount % size):
+            parts = [views.narrow(rolled, position, part) for part in (range(cut, size), range(cut))]
+            rolled = views.concat(parts, position)
+    return views.reshape(rolled, x._signature.shape)
+
+
+@checked
+def repeat(x: TensorOf[DT], *counts: int) -> TensorOf[DT]:
+    """`x` tiled `counts[i]` times along each axis. Extra counts add leading axes.
+
+    >>> sh.tensor([1, 2]).repeat(2).tolist()
+    [1, 2, 1, 2]
+    """
+    pairs = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.shape, strict=True))
+    spread = views.reshape(x, tuple(n for _, size in pairs for n in (1, size)))
+    tiled = views.broadcast(spread, tuple(n for pair in pairs for n in pair))
+    return views.reshape(tiled, tuple(count * size for count, size in pairs))
+
+
+@checked
+def repeat_interleave(x: TensorOf[DT], count: int, axis: int) -> TensorOf[DT]:
+    """Each element repeated `count` times along an axis.
+
+    >>> sh.tensor([1, 2]).repeat_interleave(2, axis=0).tolist()
+    [1, 1, 2, 2]
+    """
+    shape, axis = x.shape, axis % x.ndim
+    spread = views.reshape(x, views.resized(shape, axis, shape[axis], 1))
+    repeated = views.broadcast(spread, views.resized(shape, axis, shape[axis], count))
+    return views.reshape(repeated, views.resized(shape, axis, shape[axis] * count))
+
+
+def _extended(x: AnyTensor, axis: int, before: int, after: int, mode: str) -> AnyTensor:
+    size = x.shape[axis]
+    kept = views.narrow(x, axis, range(max(0, -before), size - max(0, -after)))
+    before, after = max(0, before), max(0, after)
+    if mode == "replicate":
+        edges = [
+            views.broadcast(views.narrow(x, axis, range(at, at + 1)), views.resized(x.shape, axis, width))
+            for at, width in ((0, before), (size - 1, after))
+        ]
+    elif mode == "reflect":
+        edges = [
+            views.narrow(x, axis, r) for r in (range(before, 0, -1), range(size - 2, size - 2 - after, -1))
+        ]
+    else:
+        size = kept.shape[axis]
+        edges = [views.narrow(kept, axis, r) for r in (range(size - before, size), range(after))]
+    return views.concat([edges[0], kept, edges[1]], axis)
+
+
+@checked
+def pad(
+    x: TensorOf[DT],
+    widths: Sequence[int],
+    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
+    value: float = 0,
+) -> TensorOf[DT]:
+    """`x` with elements added around its last axes. A negative width crops.
+
+    As in PyTorch, `widths` is `(before, after)` for the last axis, then for the one before it, and so on.
+
+    >>> sh.tensor([1, 2, 3]).pad((2, 1)).tolist(), sh.tensor([1, 2, 3]).pad((2, 1), "reflect").tolist()
+    ([0, 0, 1, 2, 3, 0], [3, 2, 1, 2, 3, 2])
+    """
+    pairs = list(zip(widths[::2], widths[1::2], strict=True))
+    if mode == "constant":
+        fill: Any = float(value) if x.dtype.kind == "float" else int(value)
+        return views.pad(x, pairs[::-1], fill)
+    x = x._snapshot()
+    for back, (before, after) in enumerate(pairs, start=1):
+        if before or after:
+            x = _extended(x, x.ndim - back, before, after, mode)
+    return x
+
+
+def diagonals(rows: int, columns: int, like: AnyTensor) -> AnyTensor:
+    """`column - row` for each element of a matrix, on the device of `like`."""
+    return views.iota(columns, like.device)[None, :] - views.iota(rows, like.device)[:, None]
+
+
+@checked
+def tril(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
+    """The last two axes with zeros above a diagonal. Diagonals above the main one count from 1.
+
+    >>> sh.ones((2, 2), sh.i64).tril().tolist()
+    [[1, 0], [1, 1]]
+    """
+    rows, columns = x._signature.shape[-2:]
+    return (diagonals(rows, columns, x) <= diagonal).where(x, 0)
+
+
+@checked
+def triu(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
+    """The last two axes with zeros below a diagonal.
+
+    >>> sh.ones((2, 2), sh.i64).triu(1).tolist()
+    [[0, 1], [0, 0]]
+    """
+    rows, columns = x._signature.shape[-2:]
+    return (diagonals(rows, columns, x) >= diagonal).where(x, 0)

@@ -1,0 +1,78 @@
+"""From a caller's arguments to those of a primitive."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+from typing import cast as declare
+
+from shaped.core.dispatch import apply
+from shaped.core.op import Op
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor, Value
+from shaped.dtypes import accumulator
+from shaped.errors import ShapeError
+from shaped.functional.annotations import Axes
+from shaped.ops.elementwise import cast, scalar_like
+from shaped.shapes.requirements import require_tensor
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def signature_of(call: str, x: object) -> Signature:
+    """The signature of `x`, which must be a tensor."""
+    if not isinstance(x, Value):
+        require_tensor(call, x)
+    return declare(Value, x)._signature
+
+
+def mapped(op: Op, x: AnyTensor) -> AnyTensor:
+    """An elementwise primitive of one tensor."""
+    if not isinstance(x, Value):
+        require_tensor(op.name, x)
+    return apply(op, (x,))
+
+
+def combined(op: Op, x: Any, other: Any) -> AnyTensor:
+    """An elementwise primitive of two operands, of which one may be a number."""
+    if not isinstance(x, Value):
+        x = scalar_like(op.name, x, signature_of(op.name, other))
+    elif not isinstance(other, Value):
+        other = scalar_like(op.name, other, x._signature)
+    return apply(op, (x, other))
+
+
+def as_tensor(call: str, operand: Any, like: Signature) -> AnyTensor:
+    """A tensor as it is, and a number as a rank-0 tensor with the dtype and device of `like`."""
+    return declare(AnyTensor, operand) if isinstance(operand, Value) else scalar_like(call, operand, like)
+
+
+def sorted_axes(x: Value, axis: Axes) -> tuple[int, ...]:
+    """Checked axes in the form that the primitives take."""
+    rank = len(x._signature.shape)
+    if isinstance(axis, int):
+        return (axis % rank,)
+    return tuple(range(rank) if axis is None else sorted([each % rank for each in axis]))
+
+
+def attempted(function: Callable[..., T], *args: Any) -> T | ShapeError:
+    """The result of a call, or the `ShapeError` that it raises."""
+    try:
+        return function(*args)
+    except ShapeError as error:
+        return error
+
+
+def in_full_precision(function: F) -> F:
+    """Run a composite in f32 if its first tensor is f16 or bf16, and round its result once."""
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        dtype = args[0]._signature.dtype
+        wide = accumulator(dtype)
+        if wide is dtype:
+            return function(*args)
+        widened = [cast(a, wide) if isinstance(a, Value) and a._signature.dtype is dtype else a for a in args]
+        return cast(function(*widened), dtype)
+
+    return declare(F, call)

@@ -1,0 +1,195 @@
+"""Ops that draw random numbers, from `generator` or the default one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from shaped.core.checked import checked
+from shaped.core.composite import fused
+from shaped.core.device import resolve
+from shaped.core.dispatch import apply
+from shaped.core.signature import signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import DType, accumulator, bf16, f16, f32, f64, i32, i64, u64
+from shaped.errors import ShapeError
+from shaped.functional.annotations import DT, Dims, F32ByDefault, I64ByDefault, Place, TensorOf
+from shaped.functional.creation import leaf
+from shaped.functional.generator import Generator, next_key
+from shaped.functional.operands import in_full_precision
+from shaped.ops import reduction, views
+from shaped.ops.elementwise import cast, scalar_like
+from shaped.ops.random_bits import BITS, KEY
+from shaped.ops.views import Sizes
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
+
+LARGEST_DRAW = 2**32
+
+_PRECISION: dict[type[DType], int] = {f16: 11, bf16: 8, f32: 24, f64: 53}
+# Hashing takes about this many passes over the result.
+_PASSES = 4
+
+
+def _words(key: AnyTensor, shape: Sizes) -> AnyTensor:
+    count = math.prod(shape)
+    if count > LARGEST_DRAW:
+        raise ShapeError(f"cannot draw random numbers of shape {shape}: the limit is 2**32 at a time")
+    return views.reshape(apply(BITS, (views.iota(count, key.device), key)), shape)
+
+
+def _another(key: AnyTensor) -> AnyTensor:
+    return apply(KEY, (key + 1,))
+
+
+def _long_words(key: AnyTensor, shape: Sizes) -> AnyTensor:
+    return cast(_words(key, shape), u64) * 2**32 + cast(_words(apply(KEY, (key,)), shape), u64)
+
+
+def _unit(key: AnyTensor, shape: Sizes, dtype: type[DType]) -> AnyTensor:
+    """Evenly spaced values in [0, 1) that `dtype` holds exactly, in its accumulator."""
+    bits = _PRECISION[dtype]
+    words, signed = (_long_words(key, shape), i64) if dtype is f64 else (_words(key, shape), i32)
+    return cast(cast(words & (1 << bits) - 1, signed), accumulator(dtype)) * 2.0**-bits
+
+
+def _work(key: AnyTensor, first: object, second: object, shape: Sizes, dtype: type[DType]) -> int:
+    return _PASSES * math.prod(shape)
+
+
+@fused(work=_work)
+def _uniform(key: AnyTensor, low: AnyTensor, high: AnyTensor, shape: Sizes, dtype: type[DType]) -> AnyTensor:
+    values = cast(_unit(key, shape, dtype) * (high - low) + low, dtype)
+    # Rounding can reach the excluded end.
+    return (values == cast(high, dtype)).where(cast(low, dtype), values)
+
+
+@fused(work=_work)
+def _normal(key: AnyTensor, mean: AnyTensor, std: AnyTensor, shape: Sizes, dtype: type[DType]) -> AnyTensor:
+    """The Box-Muller transform."""
+    radius = ((1 - _unit(key, shape, mean.dtype)).log() * -2).sqrt()
+    angle = _unit(_another(key), shape, mean.dtype) * math.tau
+    return cast(radius * angle.cos() * std + mean, dtype)
+
+
+@checked
+def uniform(
+    shape: Sequence[int],
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    dtype: type[F32ByDefault] | None = None,
+    requires_grad: bool = False,
+    device: Place = None,
+    generator: Generator | None = None,
+) -> TensorOf[F32ByDefault]:
+    """Floats spread evenly from `low` up to, but without, `high`.
+
+    >>> (sh.uniform((100,), -1, 1).abs() <= 1).all().item()
+    True
+    """
+    like = signature(accumulator(dtype or f32), (), resolve(device))
+    ends = [scalar_like("uniform", each, like) for each in (low, high)]
+    return leaf(_uniform(next_key(generator, like.device), *ends, tuple(shape), dtype or f32), requires_grad)
+
+
+@checked
+def normal(
+    shape: Sequence[int],
+    mean: float = 0.0,
+    std: float = 1.0,
+    *,
+    dtype: type[F32ByDefault] | None = None,
+    requires_grad: bool = False,
+    device: Place = None,
+    generator: Generator | None = None,
+) -> TensorOf[F32ByDefault]:
+    """Floats from a normal distribution.
+
+    >>> round(sh.normal((10_000,), mean=5.0).mean().item())
+    5
+    """
+    like = signature(accumulator(dtype or f32), (), resolve(device))
+    moments = [scalar_like("normal", each, like) for each in (mean, std)]
+    return leaf(
+        _normal(next_key(generator, like.device), *moments, tuple(shape), dtype or f32), requires_grad
+    )
+
+
+@fused(work=_work)
+def _integers(
+    key: AnyTensor, low: AnyTensor, span: AnyTensor | None, shape: Sizes, dtype: type[DType]
+) -> AnyTensor:
+    words = _long_words(key, shape)
+    return cast((words if span is None else words % span) + low, dtype)
+
+
+@checked
+def randint(
+    low: int,
+    high: int,
+    shape: Sequence[int],
+    *,
+    dtype: type[I64ByDefault] | None = None,
+    device: Place = None,
+    generator: Generator | None = None,
+) -> TensorOf[I64ByDefault]:
+    """Integers from `low` up to, but without, `high`.
+
+    >>> sorted(set(sh.randint(-1, 2, (1000,)).tolist()))
+    [-1, 0, 1]
+    """
+    like = signature(u64, (), resolve(device))
+    span = scalar_like("randint", high - low, like) if high - low < 2**64 else None
+    start = scalar_like("randint", low % 2**64, like)
+    return _integers(next_key(generator, like.device), start, span, tuple(shape), dtype or i64)
+
+
+@checked
+def permutation(count: int, *, device: Place = None, generator: Generator | None = None) -> TensorOf[i64]:
+    """The integers below `count` in a random order.
+
+    >>> sorted(sh.permutation(4).tolist())
+    [0, 1, 2, 3]
+    """
+    return reduction.argsort(_long_words(next_key(generator, resolve(device)), (count,)), 0)
+
+
+@fused()
+def _categorical(logits: AnyTensor, key: AnyTensor, axis: int) -> AnyTensor:
+    """The Gumbel-max trick. The noise is f64, so that rare classes of a large vocabulary get their share."""
+    waiting = -(1 - _unit(key, logits.shape, f64).maximum(2.0**-53)).log()
+    return reduction.argmax(cast(logits, f64) - waiting.log(), axis)
+
+
+@checked
+def categorical(logits: TensorOf[DT], axis: int = -1, *, generator: Generator | None = None) -> TensorOf[i64]:
+    """One class for each row, drawn with the probabilities `softmax(logits, axis)`.
+
+    >>> sh.categorical(sh.tensor([[0.0, 100.0], [0.0, float("-inf")]])).tolist()
+    [1, 0]
+    """
+    return _categorical(logits.detach(), next_key(generator, logits.device), axis % logits.ndim)
+
+
+@fused(derivative=(lambda grad, out, x, key, p: _dropped(grad, key, p), None))
+@in_full_precision
+def _dropped(x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
+    """The gradient draws the same mask again, so none is kept."""
+    return (_words(key, x.shape) >= round(p * 2**32)).where(x * (1 / (1 - p) if p < 1 else 0), 0)
+
+
+@checked
+def dropout(
+    x: Tensor[DT, *Dims], p: float = 0.5, training: bool = True, *, generator: Generator | None = None
+) -> Tensor[DT, *Dims]:
+    """While training, each element is 0 with probability `p`, and otherwise divided by `1 - p`.
+
+    >>> sorted(set(sh.ones((1000,)).dropout(0.5).tolist()))
+    [0.0, 2.0]
+    """
+    if not training or p == 0:
+        return x._snapshot()
+    return _dropped(x, next_key(generator, x.device), float(p))

@@ -1,0 +1,213 @@
+"""Ops that combine elements along axes. `axis=None` stands for all of them."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from shaped.core.checked import checked, planned
+from shaped.core.composite import fused
+from shaped.core.conversion import constant
+from shaped.core.dispatch import apply
+from shaped.core.op import Op
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import boolean, i64
+from shaped.functional.annotations import DT, Axes, Dims, TensorOf
+from shaped.functional.operands import in_full_precision, sorted_axes
+from shaped.ops import reduction, views
+from shaped.ops.elementwise import cast
+from shaped.ops.views import Sizes
+from shaped.shapes import rules
+from shaped.shapes.requirements import many_axes
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
+
+
+@planned
+def _axes(call: str, x: Signature, axis: Axes) -> Sizes:
+    getattr(rules, call)(x, axis)
+    return tuple(sorted(many_axes(call, x, axis)))
+
+
+def _count(x: AnyTensor, axes: Sizes) -> int:
+    shape = x._signature.shape
+    return math.prod([shape[axis] for axis in axes])
+
+
+def _countable(x: AnyTensor) -> AnyTensor:
+    return cast(x, i64) if x._signature.dtype is boolean else x
+
+
+def sum(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf[Any]:
+    """The sum, in the dtype of `x`. Booleans are counted in i64.
+
+    >>> sh.tensor([[1, 2], [3, 4]]).sum(axis=0).tolist()
+    [4, 6]
+    """
+    axes = _axes("sum", x, axis)
+    return reduction.total(_countable(x), axes, bool(keepdims))
+
+
+def prod(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
+    """The product.
+
+    >>> sh.tensor([[1, 2], [3, 4]]).prod(axis=1).tolist()
+    [2, 12]
+    """
+    return reduction.product(x, _axes("prod", x, axis), bool(keepdims))
+
+
+def mean(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
+    """The mean of floats: NaN if there are none.
+
+    >>> sh.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(axis=1, keepdims=True).tolist()
+    [[1.5], [3.5]]
+    """
+    return average(x, _axes("mean", x, axis), bool(keepdims))
+
+
+@in_full_precision
+def average(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
+    """`mean` over checked axes."""
+    return reduction.total(x, axes, keepdims) / _count(x, axes)
+
+
+def max(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
+    """The greatest element, or NaN if there is one. Ties share the gradient equally.
+
+    >>> sh.tensor([[1, 5], [3, 4]]).max(axis=0).tolist()
+    [3, 5]
+    """
+    return reduction.maximum(x, _axes("max", x, axis), bool(keepdims))
+
+
+def min(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
+    """The least element, or NaN if there is one. Ties share the gradient equally.
+
+    >>> sh.tensor([[1, 5], [3, 4]]).min(axis=0).tolist()
+    [1, 4]
+    """
+    return reduction.minimum(x, _axes("min", x, axis), bool(keepdims))
+
+
+def _position(op: Op, x: AnyTensor, axis: int | None, keepdims: bool) -> AnyTensor:
+    axes = _axes(op.name, x, axis)
+    if len(axes) == 1:
+        return apply(op, (x,), axes[0], bool(keepdims))
+    found = apply(op, (views.reshape(x, (x.size,)),), 0, False)
+    return views.reshape(found, (1,) * x.ndim) if keepdims else found
+
+
+def argmax(x: TensorOf[DT], axis: int | None = None, keepdims: bool = False) -> TensorOf[i64]:
+    """The first position of the greatest element along an axis, or in the flattened tensor.
+
+    >>> sh.tensor([[1, 5], [4, 4]]).argmax(axis=1).tolist()
+    [1, 0]
+    """
+    return _position(reduction.ARGMAX, x, axis, keepdims)
+
+
+def argmin(x: TensorOf[DT], axis: int | None = None, keepdims: bool = False) -> TensorOf[i64]:
+    """The first position of the least element along an axis, or in the flattened tensor.
+
+    >>> sh.tensor([[7, 5], [4, 4]]).argmin().item()
+    2
+    """
+    return _position(reduction.ARGMIN, x, axis, keepdims)
+
+
+def _quantified(
+    call: str, extreme: Callable[..., AnyTensor], x: AnyTensor, axis: Axes, keepdims: bool
+) -> AnyTensor:
+    axes = _axes(call, x, axis)
+    if _count(x, axes):
+        return extreme(cast(x, boolean), axes, bool(keepdims))
+    shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
+    return views.broadcast(constant(call == "all", boolean, x.device), shape)
+
+
+def any(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[boolean]:
+    """Whether some element is true, or not 0.
+
+    >>> sh.tensor([[0, 1], [0, 0]]).any(axis=1).tolist()
+    [True, False]
+    """
+    return _quantified("any", reduction.maximum, x, axis, keepdims)
+
+
+def all(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[boolean]:
+    """Whether every element is true, or not 0.
+
+    >>> sh.tensor([[2, 1], [0, 1]]).all(axis=1).tolist()
+    [True, False]
+    """
+    return _quantified("all", reduction.minimum, x, axis, keepdims)
+
+
+@checked
+def cumsum(x: Tensor[Any, *Dims], axis: int) -> Tensor[Any, *Dims]:
+    """Running sums along an axis, in the dtype of `x`. Booleans are counted in i64.
+
+    >>> sh.tensor([1, 2, 3]).cumsum(0).tolist()
+    [1, 3, 6]
+    """
+    return reduction.cumsum(_countable(x), axis % x.ndim)
+
+
+@fused()
+@in_full_precision
+def _spread(x: AnyTensor, axes: Sizes, keepdims: bool, correction: float, root: bool) -> AnyTensor:
+    squares = reduction.total((x - average(x, axes, True)).square(), axes, keepdims)
+    variance = squares / builtins.max(0, _count(x, axes) - correction)
+    return safe_root(variance) if root else variance
+
+
+def safe_root(x: AnyTensor) -> AnyTensor:
+    """The square root, with a gradient of 0 at 0: that of a norm, where the chain rule gives NaN."""
+    zero = x == 0
+    return zero.where(0, zero.where(1, x).sqrt())
+
+
+@checked
+def var(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False, *, correction: float = 1) -> TensorOf[DT]:
+    """`sum((x - mean)**2) / (n - correction)`: by default the sample variance.
+
+    >>> sh.tensor([1.0, 3.0]).var().item(), sh.tensor([1.0, 3.0]).var(correction=0).item()
+    (2.0, 1.0)
+    """
+    return _spread(x, sorted_axes(x, axis), bool(keepdims), float(correction), False)
+
+
+@checked
+def std(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False, *, correction: float = 1) -> TensorOf[DT]:
+    """The square root of `var`.
+
+    >>> sh.tensor([1.0, 3.0, 5.0]).std().item()
+    2.0
+    """
+    return _spread(x, sorted_axes(x, axis), bool(keepdims), float(correction), True)
+
+
+@fused()
+@in_full_precision
+def _logsumexp(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
+    if not _count(x, axes):
+        return reduction.total(x, axes, keepdims) - math.inf
+    peak = reduction.maximum(x.detach(), axes, True)
+    shift = peak.isfinite().where(peak, 0)
+    total = reduction.total((x - shift).exp(), axes, keepdims)
+    masked = total == 0
+    return masked.where(-math.inf, masked.where(1, total).log() + views.reshape(shift, total.shape))
+
+
+def logsumexp(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
+    """`log(sum(exp(x)))` without overflow. Where every element is `-inf`, the gradient is 0.
+
+    >>> sh.tensor([1000.0, 0.0]).logsumexp().item()
+    1000.0
+    """
+    return _logsumexp(x, _axes("logsumexp", x, axis), bool(keepdims))

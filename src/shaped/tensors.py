@@ -1,0 +1,340 @@
+"""`Tensor`: the functions of `shaped.functional` as methods and operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Never, NoReturn
+
+from numpy.typing import NDArray
+
+from shaped.autograd.backward import backward
+from shaped.core.conversion import to_numpy
+from shaped.core.device import Device
+from shaped.core.value import Value, wrap_as
+from shaped.errors import DTypeError
+from shaped.functional import (
+    activation,
+    arithmetic,
+    classification,
+    comparison,
+    creation,
+    exchange,
+    indexing,
+    layout,
+    operators,
+    printing,
+    products,
+    random,
+    reduction,
+    regression,
+    reshaping,
+    selection,
+    spelled,
+    subscripts,
+    unary,
+)
+from shaped.functional.annotations import DT, Dims, TensorOf
+
+
+class Tensor(Value, Generic[DT, *Dims]):
+    """An immutable array whose dtype and shape are its type: `Tensor[f32, L[2], int]`.
+
+    >>> x = sh.tensor([[1.0, 2.0, 3.0]])
+    >>> x.shape, x.dtype, (x * 2).sum().item()
+    ((1, 3), f32, 12.0)
+    """
+
+    __slots__ = ()
+
+    # NumPy's scalars and arrays then leave `array * tensor` to the tensor.
+    __array_priority__ = 1000
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, *args, **kwargs):
+            raise TypeError("cannot call Tensor: it is for annotations; make a tensor with shaped.tensor")
+
+    @property
+    def shape(self) -> tuple[*Dims]:
+        """The size of each axis."""
+        return self._signature.shape  # type: ignore[return-value]
+
+    @property
+    def dtype(self) -> type[DT]:
+        """The type of the elements."""
+        return self._signature.dtype  # type: ignore[return-value]
+
+    @property
+    def device(self) -> Device:
+        """Where the elements live."""
+        return self._signature.device
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._signature.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._signature.size
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow back through this tensor."""
+        return self._record is not None
+
+    @property
+    def reshape(self) -> spelled.Reshape[DT]:
+        """`x.reshape[Shape[L[3], L[8]]]()` or `x.reshape[3, 8]()`: the same elements in another shape.
+
+        >>> sh.zeros((4, 6)).reshape[3, 8]().shape
+        (3, 8)
+        """
+        return spelled.Reshape(self)
+
+    @property
+    def try_reshape(self) -> spelled.TryReshape[DT]:
+        """`reshape`, which returns its `ShapeError` instead of raising it.
+
+        >>> sh.zeros((4, 6)).try_reshape[3, 7]()
+        ShapeError('cannot reshape (4, 6) to (3, 7): 24 elements, not 21')
+        """
+        return spelled.TryReshape(self)
+
+    @property
+    def checked(self) -> spelled.Check[DT]:
+        """`x.checked[Dst]()`: `x` itself, typed as `Dst` once the run time has seen that it has that shape.
+
+        >>> sh.zeros((4, 6)).checked[sh.Shape[int, sh.L[6]]]().shape
+        (4, 6)
+        """
+        return spelled.Check(self)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return exchange.only_element(self, "call item on a tensor")
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return to_numpy(self, "call tolist").tolist()
+
+    def numpy(self) -> NDArray[Any]:
+        """The elements as a read-only array, which never changes afterwards."""
+        return to_numpy(self, "call numpy")
+
+    def __bool__(self) -> bool:
+        return bool(exchange.only_element(self, "take the truth of a tensor", "use any() or all()"))
+
+    def __float__(self) -> float:
+        return float(exchange.only_element(self, "make a float of a tensor"))
+
+    def __int__(self) -> int:
+        return int(exchange.only_element(self, "make an int of a tensor"))
+
+    def __format__(self, specification: str) -> str:
+        return format(
+            exchange.only_element(self, "format a tensor") if specification else repr(self), specification
+        )
+
+    def __len__(self) -> int:
+        if not self._signature.shape:
+            raise DTypeError("cannot take the len of, or iterate over, a tensor of rank 0: use item()")
+        return self._signature.shape[0]
+
+    def __iter__(self) -> Iterator[TensorOf[DT]]:
+        return map(self._snapshot().__getitem__, range(len(self)))
+
+    def __setitem__(self, key: Never, value: Never) -> NoReturn:
+        raise TypeError(
+            "cannot assign to elements: tensors are immutable; x.index_put(key, value) makes a copy"
+        )
+
+    def __hash__(self) -> int:
+        return id(self) >> 4
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return exchange.unpickled, (to_numpy(self, "pickle a tensor"), self.device.name, self.requires_grad)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.DLPACK_CPU
+
+    __dlpack__ = exchange.to_capsule
+    __array__ = exchange.as_array
+    __repr__ = printing.describe
+    __getitem__ = subscripts.index
+
+    __neg__ = unary.neg
+    __pos__ = operators.same
+    __abs__ = unary.abs
+    __invert__ = unary.bitwise_not
+    __matmul__ = products.matmul
+    __rmatmul__ = operators.reflected_matmul
+    __add__ = arithmetic.add
+    __sub__ = arithmetic.sub
+    __mul__ = arithmetic.mul
+    __truediv__ = arithmetic.div
+    __floordiv__ = arithmetic.floor_divide
+    __mod__ = arithmetic.rem
+    __pow__ = arithmetic.pow
+    __and__ = arithmetic.bitwise_and
+    __or__ = arithmetic.bitwise_or
+    __xor__ = arithmetic.bitwise_xor
+    __radd__ = operators.reflected(arithmetic.add)
+    __rsub__ = operators.reflected(arithmetic.sub)
+    __rmul__ = operators.reflected(arithmetic.mul)
+    __rtruediv__ = operators.reflected(arithmetic.div)
+    __rfloordiv__ = operators.reflected(arithmetic.floor_divide)
+    __rmod__ = operators.reflected(arithmetic.rem)
+    __rpow__ = operators.reflected(arithmetic.pow)
+    __rand__ = operators.reflected(arithmetic.bitwise_and)
+    __ror__ = operators.reflected(arithmetic.bitwise_or)
+    __rxor__ = operators.reflected(arithmetic.bitwise_xor)
+    __eq__ = operators.equality(comparison.eq)
+    __ne__ = operators.equality(comparison.ne)
+    __gt__ = comparison.gt
+    __ge__ = comparison.ge
+    __lt__ = comparison.lt
+    __le__ = comparison.le
+
+    backward = backward
+    to = exchange.to
+
+    relu = activation.relu
+    leaky_relu = activation.leaky_relu
+    prelu = activation.prelu
+    gelu = activation.gelu
+    silu = activation.silu
+    softplus = activation.softplus
+    softmax = activation.softmax
+    log_softmax = activation.log_softmax
+
+    add = arithmetic.add
+    sub = arithmetic.sub
+    mul = arithmetic.mul
+    div = arithmetic.div
+    floor_divide = arithmetic.floor_divide
+    rem = arithmetic.rem
+    fmod = arithmetic.fmod
+    minimum = arithmetic.minimum
+    maximum = arithmetic.maximum
+    bitwise_and = arithmetic.bitwise_and
+    bitwise_or = arithmetic.bitwise_or
+    bitwise_xor = arithmetic.bitwise_xor
+    pow = arithmetic.pow
+    powf = arithmetic.powf
+    powi = arithmetic.powi
+    add_scalar = arithmetic.add_scalar
+
+    cross_entropy = classification.cross_entropy
+    binary_cross_entropy_with_logits = classification.binary_cross_entropy_with_logits
+    kl_div = classification.kl_div
+
+    eq = comparison.eq
+    ne = comparison.ne
+    gt = comparison.gt
+    ge = comparison.ge
+    lt = comparison.lt
+    le = comparison.le
+    try_eq = comparison.try_eq
+    try_ne = comparison.try_ne
+    try_gt = comparison.try_gt
+    try_ge = comparison.try_ge
+    try_lt = comparison.try_lt
+    try_le = comparison.try_le
+
+    zeros_like = creation.zeros_like
+    ones_like = creation.ones_like
+    full_like = creation.full_like
+
+    select = indexing.select
+    gather = indexing.gather
+    scatter = indexing.scatter
+    scatter_add = indexing.scatter_add
+    one_hot = indexing.one_hot
+    embedding = indexing.embedding
+
+    permute = layout.permute
+    transpose = layout.transpose
+    broadcast_like = layout.broadcast_like
+    flip = layout.flip
+    roll = layout.roll
+    repeat = layout.repeat
+    repeat_interleave = layout.repeat_interleave
+    pad = layout.pad
+    tril = layout.tril
+    triu = layout.triu
+
+    matmul = products.matmul
+    linear = products.linear
+
+    categorical = random.categorical
+    dropout = random.dropout
+
+    sum = reduction.sum
+    prod = reduction.prod
+    mean = reduction.mean
+    max = reduction.max
+    min = reduction.min
+    argmax = reduction.argmax
+    argmin = reduction.argmin
+    any = reduction.any
+    all = reduction.all
+    cumsum = reduction.cumsum
+    var = reduction.var
+    std = reduction.std
+    logsumexp = reduction.logsumexp
+
+    mse_loss = regression.mse_loss
+    rmse_loss = regression.rmse_loss
+    l1_loss = regression.l1_loss
+    mae_loss = regression.mae_loss
+    huber_loss = regression.huber_loss
+    smooth_l1_loss = regression.smooth_l1_loss
+
+    reshape_like = reshaping.reshape_like
+    try_reshape_like = reshaping.try_reshape_like
+    flatten = reshaping.flatten
+    unflatten = reshaping.unflatten
+    squeeze = reshaping.squeeze
+    unsqueeze = reshaping.unsqueeze
+    dynamic = reshaping.dynamic
+
+    where = selection.where
+    masked_fill = selection.masked_fill
+    clamp = selection.clamp
+
+    index = subscripts.index
+    index_put = subscripts.index_put
+    nonzero = subscripts.nonzero
+
+    abs = unary.abs
+    neg = unary.neg
+    sign = unary.sign
+    square = unary.square
+    floor = unary.floor
+    ceil = unary.ceil
+    round = unary.round
+    trunc = unary.trunc
+    sqrt = unary.sqrt
+    rsqrt = unary.rsqrt
+    recip = unary.recip
+    exp = unary.exp
+    expm1 = unary.expm1
+    log = unary.log
+    log1p = unary.log1p
+    sin = unary.sin
+    cos = unary.cos
+    tanh = unary.tanh
+    erf = unary.erf
+    sigmoid = unary.sigmoid
+    isnan = unary.isnan
+    isinf = unary.isinf
+    isfinite = unary.isfinite
+    bitwise_not = unary.bitwise_not
+    nan_to_num = unary.nan_to_num
+    to_dtype = unary.to_dtype
+    detach = unary.detach
+
+
+wrap_as(Tensor)
