@@ -1,5 +1,6 @@
 """Every public name of `shaped`."""
 
+from shaped import data, distributed, io, nn, optim
 from shaped.autograd.backward import backward
 from shaped.autograd.explain import explain, to_graphviz
 from shaped.autograd.gradients import Gradients
@@ -52,6 +53,8 @@ from shaped.functional.arithmetic import (
     rem,
     sub,
 )
+from shaped.functional.attention import scaled_dot_product_attention
+from shaped.functional.binary import apply_binary, apply_binaryf
 from shaped.functional.classification import binary_cross_entropy_with_logits, cross_entropy, kl_div
 from shaped.functional.comparison import (
     eq,
@@ -67,6 +70,7 @@ from shaped.functional.comparison import (
     try_lt,
     try_ne,
 )
+from shaped.functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from shaped.functional.creation import (
     arange,
     eye,
@@ -79,9 +83,11 @@ from shaped.functional.creation import (
     zeros,
     zeros_like,
 )
+from shaped.functional.custom import register_kernel, register_op
 from shaped.functional.exchange import from_dlpack, to
 from shaped.functional.generator import Generator, default_generator, seed
 from shaped.functional.indexing import embedding, gather, one_hot, scatter, scatter_add, select
+from shaped.functional.joining import chunk, concat, split, stack, unbind
 from shaped.functional.layout import (
     broadcast_like,
     flip,
@@ -93,6 +99,27 @@ from shaped.functional.layout import (
     transpose,
     tril,
     triu,
+)
+from shaped.functional.normalization import (
+    batch_norm,
+    group_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+    standardize,
+)
+from shaped.functional.notation import einsum, rearrange
+from shaped.functional.pooling import (
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    global_avg_pool2d,
+    global_max_pool2d,
+    global_min_pool2d,
+    max_pool1d,
+    max_pool2d,
+    min_pool2d,
 )
 from shaped.functional.products import linear, matmul
 from shaped.functional.random import categorical, dropout, normal, permutation, randint, uniform
@@ -112,6 +139,7 @@ from shaped.functional.reduction import (
     var,
 )
 from shaped.functional.regression import huber_loss, l1_loss, mae_loss, mse_loss, rmse_loss, smooth_l1_loss
+from shaped.functional.resampling import interpolate
 from shaped.functional.reshaping import (
     dynamic,
     flatten,
@@ -122,6 +150,7 @@ from shaped.functional.reshaping import (
     unsqueeze,
 )
 from shaped.functional.selection import clamp, masked_fill, where
+from shaped.functional.sorting import argsort, sort, topk
 from shaped.functional.subscripts import index, index_put, nonzero
 from shaped.functional.unary import (
     abs,
@@ -153,6 +182,7 @@ from shaped.functional.unary import (
     trunc,
 )
 from shaped.markers import Add, Div, Dyn, L, Mul, Shape, Sub
+from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
 
 __all__ = [
@@ -176,16 +206,25 @@ __all__ = [
     "StateError",
     "Sub",
     "Tensor",
+    "TensorType",
     "TraceError",
     "abs",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool2d",
     "add",
     "add_scalar",
     "all",
     "any",
+    "apply_binary",
+    "apply_binaryf",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
+    "avg_pool1d",
+    "avg_pool2d",
     "backward",
+    "batch_norm",
     "bf16",
     "binary_cross_entropy_with_logits",
     "bitwise_and",
@@ -196,15 +235,24 @@ __all__ = [
     "broadcast_like",
     "categorical",
     "ceil",
+    "chunk",
     "clamp",
+    "concat",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "cos",
     "cross_entropy",
     "cumsum",
+    "data",
     "default_generator",
     "detach",
+    "distributed",
     "div",
     "dropout",
     "dynamic",
+    "einsum",
     "embedding",
     "eq",
     "erf",
@@ -226,7 +274,11 @@ __all__ = [
     "gather",
     "ge",
     "gelu",
+    "global_avg_pool2d",
+    "global_max_pool2d",
+    "global_min_pool2d",
     "grad",
+    "group_norm",
     "gt",
     "huber_loss",
     "i8",
@@ -235,11 +287,14 @@ __all__ = [
     "i64",
     "index",
     "index_put",
+    "interpolate",
+    "io",
     "isfinite",
     "isinf",
     "isnan",
     "kl_div",
     "l1_loss",
+    "layer_norm",
     "le",
     "leaky_relu",
     "linear",
@@ -253,21 +308,27 @@ __all__ = [
     "masked_fill",
     "matmul",
     "max",
+    "max_pool1d",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",
+    "min_pool2d",
     "minimum",
     "mse_loss",
     "mul",
     "nan_to_num",
     "ne",
     "neg",
+    "nn",
     "no_grad",
     "nonzero",
     "normal",
+    "normalize",
     "one_hot",
     "ones",
     "ones_like",
+    "optim",
     "pad",
     "permutation",
     "permute",
@@ -277,16 +338,21 @@ __all__ = [
     "prelu",
     "prod",
     "randint",
+    "rearrange",
     "recip",
+    "register_kernel",
+    "register_op",
     "relu",
     "rem",
     "repeat",
     "repeat_interleave",
     "reshape_like",
+    "rms_norm",
     "rmse_loss",
     "roll",
     "round",
     "rsqrt",
+    "scaled_dot_product_attention",
     "scatter",
     "scatter_add",
     "seed",
@@ -298,9 +364,13 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
     "softplus",
+    "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
+    "standardize",
     "std",
     "sub",
     "sum",
@@ -309,6 +379,7 @@ __all__ = [
     "to",
     "to_dtype",
     "to_graphviz",
+    "topk",
     "transpose",
     "tril",
     "triu",
@@ -324,6 +395,7 @@ __all__ = [
     "u16",
     "u32",
     "u64",
+    "unbind",
     "unflatten",
     "uniform",
     "unsqueeze",

@@ -15,20 +15,29 @@ from shaped.errors import DTypeError
 from shaped.functional import (
     activation,
     arithmetic,
+    attention,
+    binary,
     classification,
     comparison,
+    convolution,
     creation,
     exchange,
     indexing,
+    joining,
     layout,
+    normalization,
+    notation,
     operators,
+    pooling,
     printing,
     products,
     random,
     reduction,
     regression,
+    resampling,
     reshaping,
     selection,
+    sorting,
     spelled,
     subscripts,
     unary,
@@ -226,6 +235,11 @@ class Tensor(Value, Generic[DT, *Dims]):
     powi = arithmetic.powi
     add_scalar = arithmetic.add_scalar
 
+    scaled_dot_product_attention = attention.scaled_dot_product_attention
+
+    apply_binary = binary.apply_binary
+    apply_binaryf = binary.apply_binaryf
+
     cross_entropy = classification.cross_entropy
     binary_cross_entropy_with_logits = classification.binary_cross_entropy_with_logits
     kl_div = classification.kl_div
@@ -243,6 +257,11 @@ class Tensor(Value, Generic[DT, *Dims]):
     try_lt = comparison.try_lt
     try_le = comparison.try_le
 
+    conv1d = convolution.conv1d
+    conv_transpose1d = convolution.conv_transpose1d
+    conv2d = convolution.conv2d
+    conv_transpose2d = convolution.conv_transpose2d
+
     zeros_like = creation.zeros_like
     ones_like = creation.ones_like
     full_like = creation.full_like
@@ -254,6 +273,10 @@ class Tensor(Value, Generic[DT, *Dims]):
     one_hot = indexing.one_hot
     embedding = indexing.embedding
 
+    split = joining.split
+    chunk = joining.chunk
+    unbind = joining.unbind
+
     permute = layout.permute
     transpose = layout.transpose
     broadcast_like = layout.broadcast_like
@@ -264,6 +287,26 @@ class Tensor(Value, Generic[DT, *Dims]):
     pad = layout.pad
     tril = layout.tril
     triu = layout.triu
+
+    layer_norm = normalization.layer_norm
+    rms_norm = normalization.rms_norm
+    group_norm = normalization.group_norm
+    batch_norm = normalization.batch_norm
+    standardize = normalization.standardize
+    normalize = normalization.normalize
+
+    rearrange = notation.rearrange
+
+    max_pool1d = pooling.max_pool1d
+    max_pool2d = pooling.max_pool2d
+    min_pool2d = pooling.min_pool2d
+    avg_pool1d = pooling.avg_pool1d
+    avg_pool2d = pooling.avg_pool2d
+    adaptive_avg_pool2d = pooling.adaptive_avg_pool2d
+    adaptive_max_pool2d = pooling.adaptive_max_pool2d
+    global_avg_pool2d = pooling.global_avg_pool2d
+    global_max_pool2d = pooling.global_max_pool2d
+    global_min_pool2d = pooling.global_min_pool2d
 
     matmul = products.matmul
     linear = products.linear
@@ -292,6 +335,8 @@ class Tensor(Value, Generic[DT, *Dims]):
     huber_loss = regression.huber_loss
     smooth_l1_loss = regression.smooth_l1_loss
 
+    interpolate = resampling.interpolate
+
     reshape_like = reshaping.reshape_like
     try_reshape_like = reshaping.try_reshape_like
     flatten = reshaping.flatten
@@ -303,6 +348,10 @@ class Tensor(Value, Generic[DT, *Dims]):
     where = selection.where
     masked_fill = selection.masked_fill
     clamp = selection.clamp
+
+    argsort = sorting.argsort
+    sort = sorting.sort
+    topk = sorting.topk
 
     index = subscripts.index
     index_put = subscripts.index_put

@@ -17,6 +17,9 @@ Partial: TypeAlias = Callable[..., AnyTensor]
 # One function per input, each `(grad, out, *inputs, *params)`. None stands for an input with no gradient.
 Derivative: TypeAlias = Partial | tuple[Partial | None, ...]
 
+# Called when a kernel is registered or withdrawn, so that the compiler can drop its programs.
+on_kernel_change: list[Callable[[], None]] = []
+
 
 class Differentiable(Protocol):
     """What the autograd walk needs of a recorded step."""
@@ -78,6 +81,13 @@ class Op(Rule):
 
     def __repr__(self) -> str:
         return self.name
+
+    def set_alternatives(self, alternatives: list[tuple[Callable[..., bool], Kernel]]) -> None:
+        """Replace the registered kernels, and forget every choice made among the old ones."""
+        self.alternatives = alternatives
+        self.plans.clear()
+        for forget in on_kernel_change:
+            forget()
 
     def alternative(self, signatures: Sequence[Signature], params: tuple[Any, ...]) -> Kernel | None:
         """The latest registered kernel that says it suits this call."""

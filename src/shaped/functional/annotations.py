@@ -25,5 +25,6 @@ Inferred = TypeVar("Inferred", bound=DType, default=Any)
 TensorOf: TypeAlias = "Tensor[DT, *tuple[Any, ...]]"
 Operand: TypeAlias = "Tensor[DT, *tuple[Any, ...]] | float"
 Axes: TypeAlias = int | Sequence[int] | None
+PerAxis: TypeAlias = int | Sequence[int]
 Place: TypeAlias = Device | str | None
 Reduction: TypeAlias = Literal["mean", "sum", "none"]

@@ -1,6 +1,6 @@
 """From a caller's arguments to those of a primitive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 from typing import cast as declare
@@ -76,3 +76,8 @@ def in_full_precision(function: F) -> F:
         return cast(function(*widened), dtype)
 
     return declare(F, call)
+
+
+def each_axis(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    """One checked size for each spatial axis."""
+    return (value,) * rank if isinstance(value, int) else tuple(value) * (rank // len(value))

@@ -174,9 +174,9 @@ def categorical(logits: TensorOf[DT], axis: int = -1, *, generator: Generator | 
     return _categorical(logits.detach(), next_key(generator, logits.device), axis % logits.ndim)
 
 
-@fused(derivative=(lambda grad, out, x, key, p: _dropped(grad, key, p), None))
+@fused(derivative=(lambda grad, out, x, key, p: dropped(grad, key, p), None))
 @in_full_precision
-def _dropped(x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
+def dropped(x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
     """The gradient draws the same mask again, so none is kept."""
     return (_words(key, x.shape) >= round(p * 2**32)).where(x * (1 / (1 - p) if p < 1 else 0), 0)
 
@@ -192,4 +192,4 @@ def dropout(
     """
     if not training or p == 0:
         return x._snapshot()
-    return _dropped(x, next_key(generator, x.device), float(p))
+    return dropped(x, next_key(generator, x.device), float(p))

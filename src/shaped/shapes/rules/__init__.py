@@ -8,6 +8,8 @@ from shaped.shapes.rules.activation import gelu, leaky_relu, log_softmax, prelu,
 from shaped.shapes.rules.arithmetic import (
     add,
     add_scalar,
+    apply_binary,
+    apply_binaryf,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
@@ -23,7 +25,9 @@ from shaped.shapes.rules.arithmetic import (
     rem,
     sub,
 )
+from shaped.shapes.rules.attention import scaled_dot_product_attention
 from shaped.shapes.rules.comparison import eq, ge, gt, le, lt, ne
+from shaped.shapes.rules.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from shaped.shapes.rules.creation import (
     arange,
     eye,
@@ -47,11 +51,13 @@ from shaped.shapes.rules.indexing import (
     scatter_add,
     select,
 )
+from shaped.shapes.rules.joining import chunk, concat, split, stack, unbind
 from shaped.shapes.rules.layout import (
     broadcast_like,
     flip,
     pad,
     permute,
+    rearrange,
     repeat,
     repeat_interleave,
     roll,
@@ -70,7 +76,27 @@ from shaped.shapes.rules.loss import (
     rmse_loss,
     smooth_l1_loss,
 )
-from shaped.shapes.rules.products import linear, matmul
+from shaped.shapes.rules.normalization import (
+    batch_norm,
+    group_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+    standardize,
+)
+from shaped.shapes.rules.pooling import (
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    global_avg_pool2d,
+    global_max_pool2d,
+    global_min_pool2d,
+    max_pool1d,
+    max_pool2d,
+    min_pool2d,
+)
+from shaped.shapes.rules.products import einsum, linear, matmul
 from shaped.shapes.rules.random import categorical, dropout, normal, permutation, randint, uniform
 from shaped.shapes.rules.reduction import (
     all,
@@ -87,6 +113,7 @@ from shaped.shapes.rules.reduction import (
     sum,
     var,
 )
+from shaped.shapes.rules.resampling import interpolate
 from shaped.shapes.rules.reshaping import (
     checked,
     dynamic,
@@ -98,6 +125,7 @@ from shaped.shapes.rules.reshaping import (
     unsqueeze,
 )
 from shaped.shapes.rules.selection import clamp, masked_fill, where
+from shaped.shapes.rules.sorting import argsort, sort, topk
 from shaped.shapes.rules.unary import (
     abs,
     bitwise_not,
@@ -131,13 +159,21 @@ from shaped.shapes.rules.unary import (
 
 __all__ = [
     "abs",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool2d",
     "add",
     "add_scalar",
     "all",
     "any",
+    "apply_binary",
+    "apply_binaryf",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_norm",
     "binary_cross_entropy_with_logits",
     "bitwise_and",
     "bitwise_not",
@@ -147,7 +183,13 @@ __all__ = [
     "categorical",
     "ceil",
     "checked",
+    "chunk",
     "clamp",
+    "concat",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "cos",
     "cross_entropy",
     "cumsum",
@@ -155,6 +197,7 @@ __all__ = [
     "div",
     "dropout",
     "dynamic",
+    "einsum",
     "embedding",
     "eq",
     "erf",
@@ -171,15 +214,21 @@ __all__ = [
     "gather",
     "ge",
     "gelu",
+    "global_avg_pool2d",
+    "global_max_pool2d",
+    "global_min_pool2d",
+    "group_norm",
     "gt",
     "huber_loss",
     "index",
     "index_put",
+    "interpolate",
     "isfinite",
     "isinf",
     "isnan",
     "kl_div",
     "l1_loss",
+    "layer_norm",
     "le",
     "leaky_relu",
     "linear",
@@ -193,9 +242,12 @@ __all__ = [
     "masked_fill",
     "matmul",
     "max",
+    "max_pool1d",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",
+    "min_pool2d",
     "minimum",
     "mse_loss",
     "mul",
@@ -204,6 +256,7 @@ __all__ = [
     "neg",
     "nonzero",
     "normal",
+    "normalize",
     "one_hot",
     "ones",
     "ones_like",
@@ -216,6 +269,7 @@ __all__ = [
     "prelu",
     "prod",
     "randint",
+    "rearrange",
     "recip",
     "relu",
     "rem",
@@ -223,10 +277,12 @@ __all__ = [
     "repeat_interleave",
     "reshape",
     "reshape_like",
+    "rms_norm",
     "rmse_loss",
     "roll",
     "round",
     "rsqrt",
+    "scaled_dot_product_attention",
     "scatter",
     "scatter_add",
     "select",
@@ -237,9 +293,13 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
     "softplus",
+    "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
+    "standardize",
     "std",
     "sub",
     "sum",
@@ -247,10 +307,12 @@ __all__ = [
     "tensor",
     "to",
     "to_dtype",
+    "topk",
     "transpose",
     "tril",
     "triu",
     "trunc",
+    "unbind",
     "unflatten",
     "uniform",
     "unsqueeze",

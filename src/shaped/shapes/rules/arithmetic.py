@@ -6,7 +6,7 @@ from shaped.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS
 from shaped.errors import DTypeError
 from shaped.shapes.broadcasting import combine
 from shaped.shapes.dims import Dim
-from shaped.shapes.requirements import Allowed, Operand, Scalar, require_number, require_size
+from shaped.shapes.requirements import Allowed, Operand, Scalar, require_number, require_size, require_tensor
 from shaped.shapes.types import TensorType
 
 
@@ -50,3 +50,11 @@ def powf(x: TensorType, exponent: Scalar) -> TensorType:
 
 def powi(x: TensorType, exponent: Dim) -> TensorType:
     return combine("powi", NUMBERS, x, require_size("powi", "the exponent", exponent, None))
+
+
+def apply_binary(x: TensorType, other: Operand, op: object) -> TensorType:
+    return combine("apply_binary", ALL, require_tensor("apply_binary", x), other)
+
+
+def apply_binaryf(x: TensorType, other: Operand, function: object) -> TensorType:
+    return combine("apply_binaryf", ALL, require_tensor("apply_binaryf", x), other)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from shaped.shapes.broadcasting import require_stretch
 from shaped.shapes.dims import Dim, Dims
+from shaped.shapes.patterns import read_pattern
 from shaped.shapes.requirements import (
     Axes,
     Scalar,
@@ -102,3 +103,8 @@ def tril(x: TensorType, diagonal: Dim = 0) -> TensorType:
 
 def triu(x: TensorType, diagonal: Dim = 0) -> TensorType:
     return _triangle("triu", x, diagonal)
+
+
+def rearrange(x: TensorType, pattern: str, /, **sizes: Dim) -> TensorType:
+    shape = read_pattern(require_tensor("rearrange", x), pattern, sizes).shape
+    return TensorType(x.dtype, shape)

@@ -4,13 +4,13 @@ from shaped.dtypes import NUMBERS
 from shaped.errors import ShapeError
 from shaped.shapes.broadcasting import broadcast_freely
 from shaped.shapes.dims import differ, show
-from shaped.shapes.requirements import refusal, require_alike, require_rank, require_shape
+from shaped.shapes.equations import read_equation
+from shaped.shapes.requirements import refusal, require_alike, require_rank, require_shape, require_tensor
 from shaped.shapes.types import TensorType
 
 
 def matmul(x: TensorType, other: TensorType) -> TensorType:
-    require_alike("matmul", NUMBERS, x, x if other is None else other)
-    dtype = require_alike("matmul", NUMBERS, other)
+    dtype = require_alike("matmul", NUMBERS, x, require_tensor("matmul", other))
     left, right = x.shape, other.shape
     attempt = f"multiply {show(left)} by {show(right)}"
     if not left or not right:
@@ -32,3 +32,9 @@ def linear(x: TensorType, weight: TensorType, bias: TensorType | None = None) ->
     if bias is not None:
         (outputs,) = require_shape("linear", "the bias", bias, (outputs,), x)
     return TensorType(dtype, (*x.shape[:-1], outputs))
+
+
+def einsum(equation: str, *operands: TensorType) -> TensorType:
+    tensors = [require_tensor("einsum", each) for each in operands]
+    shape = read_equation(equation, tensors).shape
+    return TensorType(require_alike("einsum", NUMBERS, *tensors), shape)

@@ -1,0 +1,73 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from shaped.core.checked import checked
+from shaped.core.composite import fused
+from shaped.core.value import AnyTensor
+from shaped.dtypes import boolean
+from shaped.functional.annotations import DT, TensorOf
+from shaped.functional.generator import Generator, next_key
+from shaped.functional.layout import diagonals
+from shaped.functional.operands import in_full_precision
+from shaped.functional.random import dropped
+
+
+def _work(query: AnyTensor, key: AnyTensor, value: AnyTensor, *_: object) -> int:
+    scores: int = math.prod(query.shape[:-1]) * key.shape[-2]
+    return scores + query.size + key.size + value.size
+
+
+@fused(work=_work)
+@in_full_precision
+def _attended(
+    query: AnyTensor,
+    key: AnyTensor,
+    value: AnyTensor,
+    mask: AnyTensor | None,
+    noise: AnyTensor | None,
+    dropout_p: float,
+    causal: bool,
+    scale: float,
+) -> AnyTensor:
+    scores = (query @ key.transpose()) * scale
+    if mask is not None:
+        scores = mask.where(scores, -math.inf) if mask.dtype is boolean else scores + mask
+    if causal:
+        scores = (diagonals(scores.shape[-2], scores.shape[-1], scores) <= 0).where(scores, -math.inf)
+    weights = scores.softmax(-1)
+    return (weights if noise is None else dropped(weights, noise, dropout_p)) @ value
+
+
+@checked
+def scaled_dot_product_attention(
+    query: TensorOf[DT],
+    key: TensorOf[DT],
+    value: TensorOf[DT],
+    attn_mask: TensorOf[Any] | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    generator: Generator | None = None,
+) -> TensorOf[DT]:
+    """`softmax(query @ key.T * scale + mask) @ value`.
+
+    Shapes `(..., L, E)`, `(..., S, E)` and `(..., S, V)` give `(..., L, V)`, and `scale` defaults to
+    `1 / sqrt(E)`. A boolean mask is true where a query may attend, and a float one is added.
+    `is_causal` lets query `i` see keys up to `i`. A query that sees no key gives zeros. With `enable_gqa`,
+    neighbouring query heads, on axis -3, share one head of the keys and values.
+
+    >>> x = sh.tensor([[2.0], [4.0]])
+    >>> sh.scaled_dot_product_attention(x * 0, x, x, is_causal=True).tolist()
+    [[2.0], [3.0]]
+    """
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    noise = next_key(generator, query.device) if dropout_p else None
+    factor = 1 / math.sqrt(max(1, query.shape[-1])) if scale is None else float(scale)
+    return _attended(query, key, value, attn_mask, noise, float(dropout_p), bool(is_causal), factor)

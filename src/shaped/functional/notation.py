@@ -1,0 +1,113 @@
+"""Ops that are described by a string of axis names."""
+
+from __future__ import annotations
+
+import math
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from shaped.core.checked import planned
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.functional.annotations import DT, TensorOf
+from shaped.ops import reduction, views
+from shaped.ops.contraction import contract
+from shaped.ops.views import Sizes
+from shaped.shapes import rules
+from shaped.shapes.equations import read_equation
+from shaped.shapes.patterns import read_pattern
+from shaped.shapes.requirements import require_tensor
+
+
+class _Labelled(NamedTuple):
+    tensor: AnyTensor
+    labels: Sizes
+
+
+@planned
+def _numbered(equation: str, *operands: Signature) -> tuple[list[Sizes], Sizes, Any]:
+    """The labels of the operands and of the result as numbers, and the size of each label."""
+    rules.einsum(equation, *operands)
+    read = read_equation(equation, operands)
+    number = list(read.sizes).index
+    return (
+        [tuple(map(number, each)) for each in read.inputs],
+        tuple(map(number, read.output)),
+        [*read.sizes.values()],
+    )
+
+
+def _ordered(x: _Labelled, labels: Sizes) -> AnyTensor:
+    return (
+        x.tensor._snapshot()
+        if labels == x.labels
+        else views.permute(x.tensor, tuple(map(x.labels.index, labels)))
+    )
+
+
+def _distinct(tensor: AnyTensor, labels: Sizes, sizes: list[int]) -> _Labelled:
+    """An operand without the axes that it broadcasts over, and on its diagonal where a label repeats."""
+    labels = tuple([label for label, n in zip(labels, tensor.shape, strict=True) if n == sizes[label]])
+    tensor = views.reshape(tensor, tuple([sizes[label] for label in labels]))
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        size = sizes[repeated[0]]
+        pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
+        rest = [axis for axis in range(len(labels)) if axis not in pair]
+        moved = views.permute(tensor, (*rest, *pair))
+        tensor = views.narrow(
+            views.reshape(moved, (*moved.shape[:-2], size**2)), len(rest), range(0, size**2, size + 1)
+        )
+        labels = (*(labels[axis] for axis in rest), repeated[0])
+    return _Labelled(tensor, labels)
+
+
+def _summed(x: _Labelled, wanted: set[int]) -> _Labelled:
+    axes = tuple([axis for axis, label in enumerate(x.labels) if label not in wanted])
+    if not axes:
+        return x
+    return _Labelled(reduction.total(x.tensor, axes), tuple([label for label in x.labels if label in wanted]))
+
+
+def _needed(terms: list[_Labelled], output: Sizes, *without: int) -> set[int]:
+    return set(output).union(*[term.labels for i, term in enumerate(terms) if i not in without])
+
+
+def einsum(equation: str, *operands: TensorOf[DT]) -> TensorOf[DT]:
+    """Products summed over the labels that the result lacks. The cheapest pair is multiplied first.
+
+    >>> a = sh.tensor([[1, 2], [3, 4]])
+    >>> sh.einsum("ij,jk->ik", a, a).tolist(), sh.einsum("ii", a).item()
+    ([[7, 10], [15, 22]], 5)
+    """
+    inputs, output, sizes = _numbered(equation, *operands)
+    terms = [_distinct(x, labels, sizes) for x, labels in zip(operands, inputs, strict=True)]
+    terms = [_summed(term, _needed(terms, output, i)) for i, term in enumerate(terms)]
+
+    def products(pair: tuple[int, int]) -> int:
+        return math.prod(sizes[label] for label in {*terms[pair[0]].labels, *terms[pair[1]].labels})
+
+    while len(terms) > 2:
+        i, j = min(combinations(range(len(terms)), 2), key=products)
+        labels = tuple(sorted(_needed(terms, output, i, j) & {*terms[i].labels, *terms[j].labels}))
+        second, first = terms.pop(j), terms.pop(i)
+        terms.append(
+            _Labelled(contract(first.tensor, second.tensor, first.labels, second.labels, labels), labels)
+        )
+    if len(terms) == 1:
+        return _ordered(terms[0], output)
+    return contract(terms[0].tensor, terms[1].tensor, terms[0].labels, terms[1].labels, output)
+
+
+@planned
+def _steps(x: Signature, pattern: str, *sizes: tuple[str, int]) -> Any:
+    return read_pattern(require_tensor("rearrange", x), pattern, dict(sizes))
+
+
+def rearrange(x: TensorOf[DT], pattern: str, /, **sizes: int) -> TensorOf[DT]:
+    """Axes split, permuted and merged by name, as in einops. `sizes` gives those that a split needs.
+
+    >>> sh.zeros((2, 5, 12)).rearrange("b t (h k) -> b h t k", h=3).shape
+    (2, 3, 5, 4)
+    """
+    steps = _steps(x, pattern, *sizes.items())
+    return views.reshape(views.permute(views.reshape(x, steps.split), steps.order), steps.shape)

@@ -1,0 +1,238 @@
+"""Pools. An input is `(batch, channels, *space)`, or has no batch axis. Ties share the gradient equally."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from shaped.core.checked import checked, planned
+from shaped.core.composite import fused
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.functional.annotations import DT, PerAxis, TensorOf
+from shaped.functional.operands import each_axis, in_full_precision
+from shaped.functional.reduction import average
+from shaped.ops import indexing, reduction, views
+from shaped.ops.elementwise import cast, keep
+from shaped.ops.views import Sizes
+from shaped.shapes import rules
+
+
+class _Slide(NamedTuple):
+    """The windows of one axis. `overhang` is how far the last one reaches beyond the padding."""
+
+    size: int
+    stride: int
+    dilation: int
+    padding: int
+    overhang: int
+
+
+@planned
+def _slides(
+    call: str,
+    x: Signature,
+    kernel: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    dilation: PerAxis,
+    ceil_mode: bool,
+) -> tuple[_Slide, ...]:
+    rank = 1 if call.endswith("1d") else 2
+    dilated = () if call.startswith("avg") else (dilation,)
+    counts = getattr(rules, call)(x, kernel, stride, padding, *dilated, ceil_mode).shape[-rank:]
+    settings = [
+        each_axis(each, rank) for each in (kernel, kernel if stride is None else stride, dilation, padding)
+    ]
+    return tuple(
+        _Slide(k, s, d, p, max(0, (count - 1) * s + d * (k - 1) + 1 - n - 2 * p))
+        for n, count, k, s, d, p in zip(x.shape[-rank:], counts, *settings, strict=True)
+    )
+
+
+def _windows(x: AnyTensor, slides: tuple[_Slide, ...], fill: float) -> tuple[AnyTensor, Sizes]:
+    """`x` with each spatial axis as `(count, size)`, and which axes lie within a window."""
+    first = x.ndim - len(slides)
+    x = views.pad(x, [(slide.padding, slide.padding + slide.overhang) for slide in slides], fill)
+    for axis, slide in enumerate(slides):
+        x = views.windows(x, first + 2 * axis, slide.size, slide.stride, slide.dilation)
+    return x, tuple(range(first + 1, x.ndim, 2))
+
+
+@fused()
+def _greatest(x: AnyTensor, slides: tuple[_Slide, ...]) -> AnyTensor:
+    return reduction.maximum(*_windows(x, slides, -math.inf))
+
+
+@fused()
+def _least(x: AnyTensor, slides: tuple[_Slide, ...]) -> AnyTensor:
+    return reduction.minimum(*_windows(x, slides, math.inf))
+
+
+@fused()
+@in_full_precision
+def _averaged(x: AnyTensor, slides: tuple[_Slide, ...], count_padding: bool) -> AnyTensor:
+    total = reduction.total(*_windows(x, slides, 0))
+    if not any(slide.overhang or (slide.padding and not count_padding) for slide in slides):
+        return total / math.prod(slide.size for slide in slides)
+    space = x.shape[-len(slides) :]
+    if count_padding:
+        space = tuple(n + 2 * slide.padding for n, slide in zip(space, slides, strict=True))
+        slides = tuple(slide._replace(padding=0) for slide in slides)
+    return total / reduction.total(*_windows(views.filled(x, 1, space), slides, 0))
+
+
+def _binned(x: AnyTensor, axis: int, count: int, greatest: bool) -> AnyTensor:
+    """One axis pooled into bins, of which bin `i` runs from `floor(i*n/count)` to `ceil((i+1)*n/count)`."""
+    size = x.shape[axis]
+    longest, tail = -(-size // count) + 1, (1,) * (x.ndim - axis - 1)
+    which = views.reshape(views.iota(count, x.device), (count, 1, *tail))
+    start, end = which * size // count, (which * size + (size + count - 1)) // count
+    positions = start + views.reshape(views.iota(longest, x.device), (1, longest, *tail))
+    index = views.reshape(positions.minimum(end - 1), views.resized((1,) * x.ndim, axis, positions.size))
+    bins = views.reshape(indexing.gather(x, index, axis), views.resized(x.shape, axis, count, longest))
+    if greatest:
+        return reduction.maximum((positions < end).where(bins, -math.inf), (axis + 1,))
+    return reduction.total(keep(positions < end, bins) / cast(end - start, x.dtype), (axis + 1,))
+
+
+@fused()
+@in_full_precision
+def _adapted(x: AnyTensor, counts: Sizes, greatest: bool) -> AnyTensor:
+    (height, width), (rows, columns), first = x.shape[-2:], counts, x.ndim - 2
+    if height % rows or width % columns:
+        return _binned(_binned(x, first, rows, greatest), first + 1, columns, greatest)
+    bins = views.reshape(x, (*x.shape[:-2], rows, height // rows, columns, width // columns))
+    return (reduction.maximum if greatest else average)(bins, (first + 1, first + 3), False)
+
+
+def max_pool1d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> TensorOf[DT]:
+    """The greatest element of each window. The stride is the kernel size unless it is given.
+
+    >>> sh.tensor([[1.0, 2.0, 3.0, 4.0]]).max_pool1d(2).tolist()
+    [[2.0, 4.0]]
+    """
+    return _greatest(x, _slides("max_pool1d", x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def max_pool2d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> TensorOf[DT]:
+    """The greatest element of each window. The stride is the kernel size unless it is given.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).max_pool2d(2).tolist()
+    [[[4.0]]]
+    """
+    return _greatest(x, _slides("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def min_pool2d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> TensorOf[DT]:
+    """The least element of each window. The stride is the kernel size unless it is given.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).min_pool2d(2).tolist()
+    [[[1.0]]]
+    """
+    return _least(x, _slides("min_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def avg_pool1d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> TensorOf[DT]:
+    """The mean of each window. The stride is the kernel size unless it is given.
+
+    >>> sh.tensor([[1.0, 2.0, 3.0, 4.0]]).avg_pool1d(2).tolist()
+    [[1.5, 3.5]]
+    """
+    slides = _slides("avg_pool1d", x, kernel_size, stride, padding, 1, ceil_mode)
+    return _averaged(x, slides, bool(count_include_pad))
+
+
+def avg_pool2d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> TensorOf[DT]:
+    """The mean of each window. The stride is the kernel size unless it is given.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).avg_pool2d(2).tolist()
+    [[[2.5]]]
+    """
+    slides = _slides("avg_pool2d", x, kernel_size, stride, padding, 1, ceil_mode)
+    return _averaged(x, slides, bool(count_include_pad))
+
+
+@checked
+def adaptive_avg_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
+    """The mean of each window, with windows chosen to give `output_size`.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).adaptive_avg_pool2d((1, 2)).tolist()
+    [[[2.0, 3.0]]]
+    """
+    return _adapted(x, each_axis(output_size, 2), False)
+
+
+@checked
+def adaptive_max_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
+    """The greatest element of each window, with windows chosen to give `output_size`.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).adaptive_max_pool2d((1, 2)).tolist()
+    [[[3.0, 4.0]]]
+    """
+    return _adapted(x, each_axis(output_size, 2), True)
+
+
+@checked
+def global_avg_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
+    """The mean of each channel: `(N, C, H, W)` gives `(N, C)`.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).global_avg_pool2d().tolist()
+    [2.5]
+    """
+    return x.mean((-2, -1))
+
+
+@checked
+def global_max_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
+    """The greatest element of each channel: `(N, C, H, W)` gives `(N, C)`.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).global_max_pool2d().tolist()
+    [4.0]
+    """
+    return x.max((-2, -1))
+
+
+@checked
+def global_min_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
+    """The least element of each channel: `(N, C, H, W)` gives `(N, C)`.
+
+    >>> sh.tensor([[[1.0, 2.0], [3.0, 4.0]]]).global_min_pool2d().tolist()
+    [1.0]
+    """
+    return x.min((-2, -1))

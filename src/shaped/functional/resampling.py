@@ -1,0 +1,136 @@
+"""Upsampling and downsampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from shaped.core.checked import planned
+from shaped.core.composite import fused
+from shaped.core.device import Device
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import f32, f64, i64
+from shaped.functional.annotations import DT, PerAxis, TensorOf
+from shaped.functional.operands import in_full_precision
+from shaped.ops import indexing, views
+from shaped.ops.contraction import contract
+from shaped.ops.elementwise import cast, keep, plain_number
+from shaped.shapes import rules
+
+
+class _Grid(NamedTuple):
+    """Where the `samples` new elements of an axis lie among its `size` old ones: at `i * step + start`."""
+
+    axis: int
+    size: int
+    samples: int
+    step: float
+    start: float
+
+
+@planned
+def _grids(
+    x: Signature, size: PerAxis | None, factor: Any, mode: str, align_corners: bool
+) -> tuple[_Grid, ...]:
+    shape: Any = rules.interpolate(x, size, factor, mode, align_corners).shape
+    grids = []
+    for axis in range(2, len(shape)):
+        old, new = x.shape[axis], shape[axis]
+        step = (
+            old / new
+            if factor is None
+            else 1 / (factor[axis - 2] if isinstance(factor, Sequence) else factor)
+        )
+        if align_corners:
+            step = (old - 1) / max(1, new - 1)
+        if old != new:
+            grids.append(
+                _Grid(axis, old, new, step, 0 if align_corners or mode == "nearest" else step / 2 - 0.5)
+            )
+    return tuple(grids)
+
+
+def _taken(x: AnyTensor, positions: AnyTensor, axis: int) -> AnyTensor:
+    return indexing.gather(
+        x, views.reshape(positions, views.resized((1,) * x.ndim, axis, positions.size)), axis
+    )
+
+
+def _work(x: AnyTensor, grids: tuple[_Grid, ...]) -> int:
+    work = x.size
+    for grid in grids:
+        work = work // grid.size * max(grid.size, grid.samples)
+    return work
+
+
+@fused(work=_work)
+def _nearest(x: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
+    if all(grid.samples % grid.size == 0 and grid.step == grid.size / grid.samples for grid in grids):
+        repeats = {grid.axis: grid.samples // grid.size for grid in grids}
+        pairs = [(size, repeats.get(axis, 1)) for axis, size in enumerate(x.shape)]
+        spread = views.reshape(x, tuple(n for size, _ in pairs for n in (size, 1)))
+        repeated = views.broadcast(spread, tuple(n for pair in pairs for n in pair))
+        return views.reshape(repeated, tuple(size * count for size, count in pairs))
+    for grid in grids:
+        # PyTorch finds these in f32, and a position that falls on a border must round the same way.
+        positions = cast(cast(views.iota(grid.samples, x.device), f32) * grid.step, i64)
+        x = _taken(x, positions.minimum(grid.size - 1), grid.axis)
+    return x
+
+
+def _neighbours(grid: _Grid, device: Device) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
+    """The old positions on either side of each new one, and the weight of the second."""
+    place = (cast(views.iota(grid.samples, device), f64) * grid.step + grid.start).clamp(0, grid.size - 1)
+    left = cast(place, i64)
+    return left, (left + 1).minimum(grid.size - 1), place - place.floor()
+
+
+@fused(work=_work)
+@in_full_precision
+def _blended_gradient(grad: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
+    """A product with the matrix of weights, which is much faster than scattering."""
+    labels = tuple(range(grad.ndim))
+    for grid in grids:
+        left, right, share = (each[:, None] for each in _neighbours(grid, grad.device))
+        old = views.iota(grid.size, grad.device)[None, :]
+        weights = cast(keep(left == old, 1 - share) + keep(right == old, share), grad.dtype)
+        grad = contract(
+            grad, weights, labels, (grid.axis, grad.ndim), views.resized(labels, grid.axis, grad.ndim)
+        )
+    return grad
+
+
+@fused(work=_work, derivative=lambda grad, out, x, grids: _blended_gradient(grad, grids))
+@in_full_precision
+def _blended(x: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
+    for grid in reversed(grids):
+        left, right, share = _neighbours(grid, x.device)
+        share = views.reshape(cast(share, x.dtype), views.resized((1,) * x.ndim, grid.axis, grid.samples))
+        x = _taken(x, left, grid.axis) * (1 - share) + _taken(x, right, grid.axis) * share
+    return x
+
+
+def interpolate(
+    x: TensorOf[DT],
+    size: PerAxis | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: Literal["nearest", "linear", "bilinear", "trilinear"] = "nearest",
+    align_corners: bool = False,
+) -> TensorOf[DT]:
+    """`(N, C, *space)` resized to `size`, or by `scale_factor`.
+
+    >>> x = sh.tensor([[[0.0, 4.0]]])
+    >>> x.interpolate(scale_factor=2).tolist(), x.interpolate(4, mode="linear").tolist()
+    ([[[0.0, 0.0, 4.0, 4.0]]], [[[0.0, 1.0, 3.0, 4.0]]])
+    """
+    # The result's shape depends on the factor, so under `jit` it cannot stay a run-time input.
+    factor: Any = scale_factor
+    if factor is not None:
+        factor = (
+            [plain_number(each) for each in factor]
+            if isinstance(factor, tuple | list)
+            else plain_number(factor)
+        )
+    grids = _grids(x, size, factor, mode, align_corners)
+    return (_nearest if mode == "nearest" else _blended)(x, grids) if grids else x._snapshot()
