@@ -1,6 +1,7 @@
 """Tensors whose shapes live in their types: checked by mypy, trained as native code."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,6 +10,9 @@ else:
     # mypy imports this package to reach its plugin, and must not pay for NumPy.
 
     def __getattr__(name: str) -> object:
+        # `from shaped import dtypes` comes here too, while the API may be half imported.
+        if name.isidentifier() and find_spec(f"shaped.{name}"):
+            return import_module(f"shaped.{name}")
         api = import_module("shaped.api")
         globals().update({public: getattr(api, public) for public in api.__all__}, __all__=api.__all__)
         if name not in globals():

@@ -13,27 +13,76 @@ from shaped.nn.activations import (
     Softmax,
     Tanh,
 )
+from shaped.nn.attention import MultiheadAttention
 from shaped.nn.cells import Buffer, Parameter
 from shaped.nn.containers import AddInto, Residual, Sequential, SplitInto
+from shaped.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from shaped.nn.ema import EMA
 from shaped.nn.linear import Embedding, Linear
 from shaped.nn.module import Module
+from shaped.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from shaped.nn.pooling import (
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    GlobalAvgPool2d,
+    GlobalMaxPool2d,
+    GlobalMinPool2d,
+    MaxPool1d,
+    MaxPool2d,
+    MinPool2d,
+)
+from shaped.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from shaped.nn.resizing import Flatten, Upsample
 from shaped.nn.state import Stateful
+from shaped.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "EMA",
     "GELU",
+    "GRU",
+    "LSTM",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool2d",
     "AddInto",
+    "AvgPool1d",
+    "AvgPool2d",
+    "BatchNorm1d",
+    "BatchNorm2d",
     "Buffer",
+    "Conv1d",
+    "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "Dropout",
     "Embedding",
+    "Flatten",
+    "GRUCell",
+    "GlobalAvgPool2d",
+    "GlobalMaxPool2d",
+    "GlobalMinPool2d",
+    "GroupNorm",
     "Identity",
+    "LSTMCell",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MinPool2d",
     "Module",
+    "MultiheadAttention",
     "PReLU",
     "Parameter",
+    "RMSNorm",
     "ReLU",
     "Residual",
     "Sequential",
@@ -43,4 +92,10 @@ __all__ = [
     "SplitInto",
     "Stateful",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "Upsample",
 ]

@@ -5,11 +5,12 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from shaped.functional.activation import gelu, leaky_relu, log_softmax, prelu, relu, silu, softmax
+from shaped.functional.annotations import DT, Dims
 from shaped.functional.random import dropout
 from shaped.functional.unary import sigmoid, tanh
 from shaped.nn import initial
 from shaped.nn.module import Module
-from shaped.nn.sizes import DT, Dims, Width, require_sizes
+from shaped.nn.sizes import Width, require_sizes
 from shaped.shapes.requirements import require_choice, require_fraction
 from shaped.tensors import Tensor
 

@@ -5,6 +5,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from shaped.dtypes import DType, Float, f32, i64
+from shaped.functional.annotations import DT, Dims
 from shaped.functional.creation import arange
 from shaped.functional.indexing import embedding
 from shaped.functional.products import linear
@@ -12,7 +13,7 @@ from shaped.functional.random import normal
 from shaped.nn import initial
 from shaped.nn.cells import Parameter
 from shaped.nn.module import Module
-from shaped.nn.sizes import DT, Dims, In, Out, Width, require_sizes
+from shaped.nn.sizes import In, Out, Width, require_sizes
 from shaped.shapes import rules
 from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
