@@ -128,8 +128,8 @@ class boolean(DType):
 FLOATS: tuple[type[DType], ...] = (f16, bf16, f32, f64)
 INTEGERS: tuple[type[DType], ...] = (i8, i16, i32, i64, u8, u16, u32, u64)
 NUMBERS = FLOATS + INTEGERS
-BITS = (*INTEGERS, boolean)
-ALL = (*NUMBERS, boolean)
+BITS: tuple[type[DType], ...] = (*INTEGERS, boolean)
+ALL: tuple[type[DType], ...] = (*NUMBERS, boolean)
 
 
 def accumulator(dtype: type[DType]) -> type[DType]:

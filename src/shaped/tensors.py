@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Never, NoReturn
 
+import numpy as np
 from numpy.typing import NDArray
 
 from shaped.autograd.backward import backward
 from shaped.core.conversion import to_numpy
 from shaped.core.device import Device
 from shaped.core.value import Value, wrap_as
+from shaped.dtypes import boolean
 from shaped.errors import DTypeError
 from shaped.functional import (
     activation,
@@ -27,7 +29,6 @@ from shaped.functional import (
     layout,
     normalization,
     notation,
-    operators,
     pooling,
     printing,
     products,
@@ -43,6 +44,9 @@ from shaped.functional import (
     unary,
 )
 from shaped.functional.annotations import DT, Dims, TensorOf
+
+# `x == None` and the like are left to Python. An array or a list is refused, not just found unequal.
+_COMPARABLE: Any = (Value, int, float, np.generic, np.ndarray, list)
 
 
 class Tensor(Value, Generic[DT, *Dims]):
@@ -168,17 +172,61 @@ class Tensor(Value, Generic[DT, *Dims]):
     def __dlpack_device__(self) -> tuple[int, int]:
         return exchange.DLPACK_CPU
 
+    def __radd__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.add(other, self)
+
+    def __rsub__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.sub(other, self)
+
+    def __rmul__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.mul(other, self)
+
+    def __rtruediv__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.div(other, self)
+
+    def __rfloordiv__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.floor_divide(other, self)
+
+    def __rmod__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.rem(other, self)
+
+    def __rpow__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.pow(other, self)
+
+    def __rand__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.bitwise_and(other, self)
+
+    def __ror__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.bitwise_or(other, self)
+
+    def __rxor__(self, other: float) -> Tensor[DT, *Dims]:
+        return arithmetic.bitwise_xor(other, self)
+
+    def __rmatmul__(self, other: TensorOf[DT]) -> TensorOf[DT]:
+        return products.matmul(other, self)
+
+    def __pos__(self) -> Tensor[DT, *Dims]:
+        return self._snapshot()
+
+    def __eq__(self, other: Any) -> TensorOf[boolean]:  # type: ignore[override]
+        if not isinstance(other, _COMPARABLE):
+            return NotImplemented
+        return comparison.eq(self, other)
+
+    def __ne__(self, other: Any) -> TensorOf[boolean]:  # type: ignore[override]
+        if not isinstance(other, _COMPARABLE):
+            return NotImplemented
+        return comparison.ne(self, other)
+
     __dlpack__ = exchange.to_capsule
     __array__ = exchange.as_array
     __repr__ = printing.describe
     __getitem__ = subscripts.index
 
     __neg__ = unary.neg
-    __pos__ = operators.same
     __abs__ = unary.abs
     __invert__ = unary.bitwise_not
     __matmul__ = products.matmul
-    __rmatmul__ = operators.reflected_matmul
     __add__ = arithmetic.add
     __sub__ = arithmetic.sub
     __mul__ = arithmetic.mul
@@ -189,18 +237,6 @@ class Tensor(Value, Generic[DT, *Dims]):
     __and__ = arithmetic.bitwise_and
     __or__ = arithmetic.bitwise_or
     __xor__ = arithmetic.bitwise_xor
-    __radd__ = operators.reflected(arithmetic.add)
-    __rsub__ = operators.reflected(arithmetic.sub)
-    __rmul__ = operators.reflected(arithmetic.mul)
-    __rtruediv__ = operators.reflected(arithmetic.div)
-    __rfloordiv__ = operators.reflected(arithmetic.floor_divide)
-    __rmod__ = operators.reflected(arithmetic.rem)
-    __rpow__ = operators.reflected(arithmetic.pow)
-    __rand__ = operators.reflected(arithmetic.bitwise_and)
-    __ror__ = operators.reflected(arithmetic.bitwise_or)
-    __rxor__ = operators.reflected(arithmetic.bitwise_xor)
-    __eq__ = operators.equality(comparison.eq)
-    __ne__ = operators.equality(comparison.ne)
     __gt__ = comparison.gt
     __ge__ = comparison.ge
     __lt__ = comparison.lt

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVarTuple
 from typing_extensions import TypeVar
 
 from shaped.core.device import Device
-from shaped.dtypes import DType, f32, i64
+from shaped.dtypes import DType, Float, Integer, f32, i64
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
 
 DT = TypeVar("DT", bound=DType)
 Dims = TypeVarTuple("Dims")
+Number = TypeVar("Number", bound=Float | Integer)
 Target = TypeVar("Target", bound=DType)
 F32ByDefault = TypeVar("F32ByDefault", bound=DType, default=f32)
 I64ByDefault = TypeVar("I64ByDefault", bound=DType, default=i64)

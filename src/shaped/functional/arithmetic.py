@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.checked import checked
 from shaped.core.dispatch import apply
 from shaped.core.value import AnyTensor, Value
-from shaped.functional.annotations import DT, Dims, Operand, TensorOf
+from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.functional.operands import combined
 from shaped.ops import elementwise
 
@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 _MULTIPLIED = {"float": (1, 2, 3, 4, -1, -2), "signed": (1, 2, 3, 4), "unsigned": (1, 2, 3, 4), "boolean": ()}
 
 
-def add(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def add(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def add(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def add(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def add(x: Any, other: Any) -> Any:
     """`x + other`.
 
     >>> sh.tensor([1, 2]).add(10).tolist()
@@ -27,7 +33,13 @@ def add(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.ADD, x, other)
 
 
-def sub(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def sub(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def sub(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def sub(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def sub(x: Any, other: Any) -> Any:
     """`x - other`.
 
     >>> sh.tensor([1, 2]).sub(10).tolist()
@@ -36,7 +48,13 @@ def sub(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.SUB, x, other)
 
 
-def mul(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def mul(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def mul(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def mul(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def mul(x: Any, other: Any) -> Any:
     """`x * other`.
 
     >>> sh.tensor([1, 2]).mul(10).tolist()
@@ -45,7 +63,13 @@ def mul(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.MUL, x, other)
 
 
-def div(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def div(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def div(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def div(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def div(x: Any, other: Any) -> Any:
     """`x / other`, for floats.
 
     >>> sh.tensor([1.0, 2.0]).div(4).tolist()
@@ -54,7 +78,13 @@ def div(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.DIV, x, other)
 
 
-def floor_divide(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def floor_divide(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def floor_divide(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def floor_divide(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def floor_divide(x: Any, other: Any) -> Any:
     """`x // other`, rounded down as in Python.
 
     >>> sh.tensor([-7, 7]).floor_divide(2).tolist()
@@ -63,7 +93,13 @@ def floor_divide(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.FLOOR_DIVIDE, x, other)
 
 
-def rem(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def rem(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def rem(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def rem(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def rem(x: Any, other: Any) -> Any:
     """`x % other`, with the sign of `other` as in Python.
 
     >>> sh.tensor([-7, 7]).rem(2).tolist()
@@ -72,7 +108,13 @@ def rem(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.REM, x, other)
 
 
-def fmod(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def fmod(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def fmod(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def fmod(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def fmod(x: Any, other: Any) -> Any:
     """The remainder with the sign of `x`, as in C.
 
     >>> sh.tensor([-7, 7]).fmod(2).tolist()
@@ -81,7 +123,13 @@ def fmod(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.FMOD, x, other)
 
 
-def minimum(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def minimum(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def minimum(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def minimum(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def minimum(x: Any, other: Any) -> Any:
     """The lesser of each pair, or NaN if either is. Ties share the gradient.
 
     >>> sh.tensor([1, 5]).minimum(3).tolist()
@@ -90,7 +138,13 @@ def minimum(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.MINIMUM, x, other)
 
 
-def maximum(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def maximum(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def maximum(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def maximum(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def maximum(x: Any, other: Any) -> Any:
     """The greater of each pair, or NaN if either is. Ties share the gradient.
 
     >>> sh.tensor([1, 5]).maximum(3).tolist()
@@ -99,7 +153,13 @@ def maximum(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.MAXIMUM, x, other)
 
 
-def bitwise_and(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def bitwise_and(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def bitwise_and(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def bitwise_and(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def bitwise_and(x: Any, other: Any) -> Any:
     """`x & other`, for booleans or integers.
 
     >>> sh.tensor([5, 6]).bitwise_and(3).tolist()
@@ -108,7 +168,13 @@ def bitwise_and(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.BITWISE_AND, x, other)
 
 
-def bitwise_or(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def bitwise_or(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def bitwise_or(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def bitwise_or(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def bitwise_or(x: Any, other: Any) -> Any:
     """`x | other`, for booleans or integers.
 
     >>> sh.tensor([5, 6]).bitwise_or(3).tolist()
@@ -117,7 +183,13 @@ def bitwise_or(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.BITWISE_OR, x, other)
 
 
-def bitwise_xor(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def bitwise_xor(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def bitwise_xor(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def bitwise_xor(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def bitwise_xor(x: Any, other: Any) -> Any:
     """`x ^ other`, for booleans or integers.
 
     >>> sh.tensor([5, 6]).bitwise_xor(3).tolist()
@@ -126,7 +198,13 @@ def bitwise_xor(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
     return combined(elementwise.BITWISE_XOR, x, other)
 
 
-def pow(x: Operand[DT], other: Operand[DT]) -> TensorOf[DT]:
+@overload
+def pow(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[DT, *Dims]: ...
+@overload
+def pow(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+@overload
+def pow(x: float, other: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]: ...
+def pow(x: Any, other: Any) -> Any:
     """`x ** other`. An integer cannot be raised to a negative power.
 
     >>> sh.tensor([2, 3]).pow(5).tolist()

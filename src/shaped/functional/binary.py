@@ -47,9 +47,9 @@ def apply_binary(
     """
     if not callable(op):
         require_choice("apply_binary", "op", op, *_NAMES)
-        op = getattr(arithmetic, op)
+    function: Callable[..., AnyTensor] = op if callable(op) else getattr(arithmetic, op)
     second = as_tensor("apply_binary", other, x._signature)
-    result, wanted = op(x, second), rules.apply_binary(x._signature, second._signature, op)
+    result, wanted = function(x, second), rules.apply_binary(x._signature, second._signature, op)
     if not isinstance(result, Value) or (result.dtype, result.shape) != (wanted.dtype, wanted.shape):
         given = f"{result.dtype} {result.shape}" if isinstance(result, Value) else type(result).__name__
         raise DTypeError(f"cannot call apply_binary: its op gave {given}, not {wanted.dtype} {wanted.shape}")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
@@ -15,11 +15,14 @@ from shaped.core.op import Op
 from shaped.core.value import AnyTensor, Value
 from shaped.dtypes import boolean, integer_range
 from shaped.errors import ShapeError
-from shaped.functional.annotations import DT, Operand, TensorOf
+from shaped.functional.annotations import DT, Dims, Operand, TensorOf
 from shaped.functional.operands import attempted, signature_of
 from shaped.ops import views
 from shaped.ops.elementwise import EQ, GE, GT, LE, LT, NE, plain_number, scalar_like
 from shaped.shapes.requirements import require_number
+
+if TYPE_CHECKING:
+    from shaped.tensors import Tensor
 
 _MIRRORED = {EQ: EQ, NE: NE, GT: LT, LT: GT, GE: LE, LE: GE}
 
@@ -42,7 +45,13 @@ def _compared(op: Op, x: Any, other: Any) -> AnyTensor:
     return apply(op, (x, scalar_like(op.name, other, like)))
 
 
-def eq(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
+@overload
+def eq(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
+@overload
+def eq(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
+@overload
+def eq(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+def eq(x: Any, other: Any) -> Any:
     """`x == other`.
 
     >>> sh.tensor([1, 2, 3]).eq(2).tolist()
@@ -51,7 +60,13 @@ def eq(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
     return _compared(EQ, x, other)
 
 
-def ne(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
+@overload
+def ne(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
+@overload
+def ne(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
+@overload
+def ne(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+def ne(x: Any, other: Any) -> Any:
     """`x != other`.
 
     >>> sh.tensor([1, 2, 3]).ne(2).tolist()
@@ -60,7 +75,13 @@ def ne(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
     return _compared(NE, x, other)
 
 
-def gt(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
+@overload
+def gt(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
+@overload
+def gt(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
+@overload
+def gt(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+def gt(x: Any, other: Any) -> Any:
     """`x > other`.
 
     >>> sh.tensor([1, 2, 3]).gt(2).tolist()
@@ -69,7 +90,13 @@ def gt(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
     return _compared(GT, x, other)
 
 
-def ge(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
+@overload
+def ge(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
+@overload
+def ge(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
+@overload
+def ge(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+def ge(x: Any, other: Any) -> Any:
     """`x >= other`.
 
     >>> sh.tensor([1, 2, 3]).ge(2).tolist()
@@ -78,7 +105,13 @@ def ge(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
     return _compared(GE, x, other)
 
 
-def lt(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
+@overload
+def lt(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
+@overload
+def lt(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
+@overload
+def lt(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+def lt(x: Any, other: Any) -> Any:
     """`x < other`.
 
     >>> sh.tensor([1, 2, 3]).lt(2).tolist()
@@ -87,7 +120,13 @@ def lt(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
     return _compared(LT, x, other)
 
 
-def le(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
+@overload
+def le(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
+@overload
+def le(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
+@overload
+def le(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+def le(x: Any, other: Any) -> Any:
     """`x <= other`.
 
     >>> sh.tensor([1, 2, 3]).le(2).tolist()
@@ -96,31 +135,31 @@ def le(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean]:
     return _compared(LE, x, other)
 
 
-def try_eq(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
+def try_eq(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`eq`, which returns its `ShapeError` instead of raising it."""
     return attempted(eq, x, other)
 
 
-def try_ne(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
+def try_ne(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`ne`, which returns its `ShapeError` instead of raising it."""
     return attempted(ne, x, other)
 
 
-def try_gt(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
+def try_gt(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`gt`, which returns its `ShapeError` instead of raising it."""
     return attempted(gt, x, other)
 
 
-def try_ge(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
+def try_ge(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`ge`, which returns its `ShapeError` instead of raising it."""
     return attempted(ge, x, other)
 
 
-def try_lt(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
+def try_lt(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`lt`, which returns its `ShapeError` instead of raising it."""
     return attempted(lt, x, other)
 
 
-def try_le(x: Operand[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
+def try_le(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`le`, which returns its `ShapeError` instead of raising it."""
     return attempted(le, x, other)

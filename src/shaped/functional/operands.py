@@ -35,11 +35,12 @@ def mapped(op: Op, x: AnyTensor) -> AnyTensor:
 
 def combined(op: Op, x: Any, other: Any) -> AnyTensor:
     """An elementwise primitive of two operands, of which one may be a number."""
+    operands: tuple[Any, Any] = (x, other)
     if not isinstance(x, Value):
-        x = scalar_like(op.name, x, signature_of(op.name, other))
+        operands = (scalar_like(op.name, x, signature_of(op.name, other)), other)
     elif not isinstance(other, Value):
-        other = scalar_like(op.name, other, x._signature)
-    return apply(op, (x, other))
+        operands = (x, scalar_like(op.name, other, x._signature))
+    return apply(op, operands)
 
 
 def as_tensor(call: str, operand: Any, like: Signature) -> AnyTensor:
@@ -72,7 +73,10 @@ def in_full_precision(function: F) -> F:
         wide = accumulator(dtype)
         if wide is dtype:
             return function(*args)
-        widened = [cast(a, wide) if isinstance(a, Value) and a._signature.dtype is dtype else a for a in args]
+        widened = [
+            cast(a._snapshot(), wide) if isinstance(a, Value) and a._signature.dtype is dtype else a
+            for a in args
+        ]
         return cast(function(*widened), dtype)
 
     return declare(F, call)

@@ -91,8 +91,10 @@ def uniform(
     True
     """
     like = signature(accumulator(dtype or f32), (), resolve(device))
-    ends = [scalar_like("uniform", each, like) for each in (low, high)]
-    return leaf(_uniform(next_key(generator, like.device), *ends, tuple(shape), dtype or f32), requires_grad)
+    start, end = [scalar_like("uniform", each, like) for each in (low, high)]
+    return leaf(
+        _uniform(next_key(generator, like.device), start, end, tuple(shape), dtype or f32), requires_grad
+    )
 
 
 @checked
@@ -112,9 +114,9 @@ def normal(
     5
     """
     like = signature(accumulator(dtype or f32), (), resolve(device))
-    moments = [scalar_like("normal", each, like) for each in (mean, std)]
+    centre, spread = [scalar_like("normal", each, like) for each in (mean, std)]
     return leaf(
-        _normal(next_key(generator, like.device), *moments, tuple(shape), dtype or f32), requires_grad
+        _normal(next_key(generator, like.device), centre, spread, tuple(shape), dtype or f32), requires_grad
     )
 
 
@@ -174,7 +176,11 @@ def categorical(logits: TensorOf[DT], axis: int = -1, *, generator: Generator | 
     return _categorical(logits.detach(), next_key(generator, logits.device), axis % logits.ndim)
 
 
-@fused(derivative=(lambda grad, out, x, key, p: dropped(grad, key, p), None))
+def _dropped_gradient(grad: AnyTensor, out: AnyTensor, x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
+    return dropped(grad, key, p)
+
+
+@fused(derivative=(_dropped_gradient, None))
 @in_full_precision
 def dropped(x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
     """The gradient draws the same mask again, so none is kept."""

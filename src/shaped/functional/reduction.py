@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.checked import checked, planned
 from shaped.core.composite import fused
@@ -15,7 +15,7 @@ from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import boolean, i64
-from shaped.functional.annotations import DT, Axes, Dims, TensorOf
+from shaped.functional.annotations import DT, Axes, Dims, Number, TensorOf
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast
@@ -42,6 +42,12 @@ def _countable(x: AnyTensor) -> AnyTensor:
     return cast(x, i64) if x._signature.dtype is boolean else x
 
 
+@overload
+def sum(x: TensorOf[Number], axis: Axes = None, keepdims: bool = False) -> TensorOf[Number]: ...
+@overload
+def sum(x: TensorOf[boolean], axis: Axes = None, keepdims: bool = False) -> TensorOf[i64]: ...
+@overload
+def sum(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]: ...
 def sum(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf[Any]:
     """The sum, in the dtype of `x`. Booleans are counted in i64.
 
@@ -148,6 +154,12 @@ def all(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[
     return _quantified("all", reduction.minimum, x, axis, keepdims)
 
 
+@overload
+def cumsum(x: Tensor[Number, *Dims], axis: int) -> Tensor[Number, *Dims]: ...
+@overload
+def cumsum(x: Tensor[boolean, *Dims], axis: int) -> Tensor[i64, *Dims]: ...
+@overload
+def cumsum(x: Tensor[DT, *Dims], axis: int) -> Tensor[DT, *Dims]: ...
 @checked
 def cumsum(x: Tensor[Any, *Dims], axis: int) -> Tensor[Any, *Dims]:
     """Running sums along an axis, in the dtype of `x`. Booleans are counted in i64.

@@ -94,7 +94,7 @@ def _resolved(call: str, x: AnyTensor, key: Any) -> tuple[_Plan, list[AnyTensor]
             expanded += _true_positions("index with a mask", entry._snapshot())
         else:
             expanded.append(entry)
-    return _plan(x, *expanded), [each for each in expanded if isinstance(each, Value)]
+    return _plan(x, *expanded), [each._snapshot() for each in expanded if isinstance(each, Value)]
 
 
 def _true_positions(call: str, x: AnyTensor) -> list[AnyTensor]:

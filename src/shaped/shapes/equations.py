@@ -16,7 +16,7 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Equation:
-    """A label for each axis of each operand and of the result. The axes of `...` are `.0`, `.1` from its end."""
+    """A label for each axis of the operands and the result. Those of `...` are `.0`, `.1` from its end."""
 
     inputs: tuple[Labels, ...]
     output: Labels
@@ -30,7 +30,9 @@ class Equation:
 def read_equation(equation: object, operands: Sequence[TensorType]) -> Equation:
     """Parse an equation and check it against its operands."""
     if not isinstance(equation, str):
-        raise TypeError(f"cannot call einsum with {type(equation).__name__} first: it takes the equation, then tensors")
+        raise TypeError(
+            f"cannot call einsum with {type(equation).__name__} first: it takes the equation, then tensors"
+        )
     if len(equation) > LONGEST_EQUATION or len(operands) > MOST_OPERANDS:
         raise refusal("einsum", f"the limits are {LONGEST_EQUATION} characters and {MOST_OPERANDS} operands")
     call = f"einsum {equation!r}"
@@ -55,7 +57,9 @@ def read_equation(equation: object, operands: Sequence[TensorType]) -> Equation:
                 sizes[label] = merge(earlier, size)
         inputs.append(labels)
     if not arrow:
-        right = "..." + "".join(sorted(label for label in sizes if left.count(label) == 1 and label[0] != "."))
+        right = "..." + "".join(
+            sorted(label for label in sizes if left.count(label) == 1 and label[0] != ".")
+        )
     output = _labels(call, right, sum(label[0] == "." for label in sizes))
     for label in output:
         if label not in sizes or output.count(label) > 1:

@@ -29,7 +29,9 @@ class Rearrangement:
 def read_pattern(x: TensorType, pattern: object, given: Mapping[str, object]) -> Rearrangement:
     """Parse a pattern and check it against a tensor and the sizes that the caller names."""
     if not isinstance(pattern, str):
-        raise TypeError(f"cannot call rearrange with {type(pattern).__name__}: it takes a tensor, then a pattern")
+        raise TypeError(
+            f"cannot call rearrange with {type(pattern).__name__}: it takes a tensor, then a pattern"
+        )
     if len(pattern) > LONGEST_PATTERN:
         raise refusal("rearrange", f"the limit of a pattern is {LONGEST_PATTERN} characters")
 

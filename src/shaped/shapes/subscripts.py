@@ -73,13 +73,13 @@ def _axes_taken(entry: object) -> int:
     return 0 if entry is None or entry is ... else 1
 
 
-def _expanded(attempt: str, rank: int, key: tuple[object, ...]) -> tuple[object, ...]:
+def _expanded(attempt: str, rank: int, key: tuple[object, ...]) -> tuple[Any, ...]:
     entries = list(key)
     for entry in entries:
         if isinstance(entry, TensorType):
             require_tensor("an index", entry, BITS)
         elif isinstance(entry, bool) or not (
-            isinstance(entry, int | Symbolic | slice) or entry in (None, ...)
+            isinstance(entry, int | Symbolic | slice) or entry is None or entry is ...
         ):
             raise TypeError(
                 f"cannot {attempt} with {type(entry).__name__}: "

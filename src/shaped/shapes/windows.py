@@ -23,7 +23,9 @@ def span(kernel: Dim, dilation: Dim) -> Dim:
     return dilation * (kernel - 1) + 1
 
 
-def window_count(call: str, x: TensorType, size: Dim, reach: Dim, stride: Dim, padding: Dim, ceil_mode: bool = False) -> Dim:
+def window_count(
+    call: str, x: TensorType, size: Dim, reach: Dim, stride: Dim, padding: Dim, ceil_mode: bool = False
+) -> Dim:
     """How many windows fit along one axis. With `ceil_mode` the last may overhang, if it starts inside."""
     room = size + 2 * padding - reach + (stride - 1 if ceil_mode else 0)
     if size == 0 or below(room, 0):

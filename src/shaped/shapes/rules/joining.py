@@ -18,7 +18,7 @@ from shaped.shapes.types import TensorType
 
 
 def _first(call: str, tensors: Sequence[TensorType]) -> TensorType:
-    if not isinstance(tensors, tuple | list):
+    if not isinstance(tensors, Sequence):
         raise TypeError(
             f"cannot call {call}: it takes a list or tuple of tensors, as in {call}([a, b], axis=0)"
         )
