@@ -6,9 +6,12 @@ from shaped.autograd.gradients import Gradients
 from shaped.autograd.graph import ancestry
 from shaped.core.modes import recording
 from shaped.core.value import AnyTensor, Record, Value, wrap
-from shaped.errors import DTypeError, GradientError, ShapeError
+from shaped.errors import GradientError
 from shaped.ops.reduction import sum_to
 from shaped.ops.views import filled
+from shaped.shapes.rules import gradient as rule
+
+_weight: AnyTensor | None = None
 
 
 def backward(loss: AnyTensor) -> Gradients:
@@ -26,17 +29,21 @@ def backward(loss: AnyTensor) -> Gradients:
             "or was computed under no_grad, or was returned by a jitted step that already updated them"
         )
     order = ancestry([loss._snapshot()])
-    return Gradients(propagate(order, filled(loss, 1, ()), None, differentiable=False))
+    seed = filled(loss, 1, ()) if _weight is None else _weight.to_dtype(loss.dtype).to(loss.device)
+    return Gradients(propagate(order, seed, None, differentiable=False))
+
+
+def weigh_losses_by(weight: AnyTensor) -> None:
+    """Name the rank-0 cell that `backward` starts from: a rank with less of a batch counts for less."""
+    global _weight
+    _weight = weight
 
 
 def require_loss(loss: AnyTensor, call: str) -> None:
     """Refuse anything but a rank-0 float tensor."""
     if not isinstance(loss, Value):
         raise TypeError(f"cannot call {call} on {type(loss).__name__}: it needs a rank-0 tensor")
-    if loss.shape:
-        raise ShapeError(f"cannot call {call} on shape {loss.shape}: reduce it to rank 0 with sum or mean")
-    if loss.dtype.kind != "float":
-        raise DTypeError(f"cannot call {call} on {loss.dtype}: it needs a float")
+    rule.require_loss(call, loss._signature)
 
 
 def propagate(

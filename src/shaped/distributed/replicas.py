@@ -16,7 +16,7 @@ from shaped.core.conversion import adopt, constant
 from shaped.core.device import Array, Device
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
-from shaped.core.value import AnyTensor, Value
+from shaped.core.value import AnyTensor, Record, Value
 from shaped.distributed import world
 from shaped.dtypes import FLOATS, DType, accumulator, f64
 from shaped.nn.cells import AnyBuffer, AnyParameter, Buffer, current
@@ -33,10 +33,8 @@ BUCKET_BYTES = 25 << 20
 _replicated: list[weakref.ref[AnyParameter]] = []
 
 
-class _Averaged(Gradients):
-    """Gradients that are already the same on every rank."""
-
-    __slots__ = ()
+class _Averaged(dict[Record, AnyTensor]):
+    """The contents of `Gradients` that are already the same on every rank."""
 
 
 def _sum_over_ranks(xp: Any, x: Array, device: Device, doing: str) -> Array:
@@ -70,12 +68,12 @@ def replicate(parameters: Sequence[AnyParameter]) -> None:
 
 def averaged(gradients: Gradients) -> Gradients:
     """`gradients` with those of the replicated parameters averaged over the ranks."""
-    if world.size() == 1 or isinstance(gradients, _Averaged):
+    if world.size() == 1 or isinstance(gradients._by_leaf, _Averaged):
         return gradients
     alive = ((number, each()) for number, each in enumerate(_replicated))
     trained = {number: each for number, each in alive if each is not None and each in gradients}
     doing = f"averages {len(trained)} gradients (set {zlib.crc32(str(list(trained)).encode()):08x}) in"
-    by_leaf = dict(gradients._by_leaf)
+    by_leaf = _Averaged(gradients._by_leaf)
     for bucket in _buckets(list(trained.values())):
         wide = accumulator(bucket[0].dtype)
         flat = views.concat(
@@ -85,13 +83,13 @@ def averaged(gradients: Gradients) -> Gradients:
         for each, end in zip(bucket, accumulate(each.size for each in bucket), strict=True):
             part = views.reshape(views.narrow(total, 0, range(end - each.size, end)), each.shape)
             by_leaf[each._leaf] = (part * (1 / world.size())).to_dtype(each.dtype)
-    return _Averaged(by_leaf)
+    return Gradients(by_leaf)
 
 
 def map_averaged(gradients: Gradients, function: Callable[[AnyTensor], AnyTensor]) -> Gradients:
     """`averaged(gradients).map(function)`. `function` is alike on all ranks, which saves an exchange."""
     mapped = averaged(gradients).map(function)
-    return mapped if world.size() == 1 else _Averaged(mapped._by_leaf)
+    return mapped if world.size() == 1 else Gradients(_Averaged(mapped._by_leaf))
 
 
 def _buckets(parameters: Sequence[AnyParameter]) -> Iterator[list[AnyParameter]]:

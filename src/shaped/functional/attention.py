@@ -68,6 +68,6 @@ def scaled_dot_product_attention(
     """
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    noise = next_key(generator, query.device) if dropout_p else None
+    noise = next_key(generator, query.device, mask=True) if dropout_p else None
     factor = 1 / math.sqrt(max(1, query.shape[-1])) if scale is None else float(scale)
     return _attended(query, key, value, attn_mask, noise, float(dropout_p), bool(is_causal), factor)

@@ -40,7 +40,7 @@ class Generator:
         self.state._assign(_seeded(seed))
 
     def set_stream(self, stream: int) -> None:
-        """Draw other numbers from the same state, as each replica of a model should. The default is 0."""
+        """Draw other dropout masks from the same state, as each replica of a model must. The default is 0."""
         self._offset._assign(_seeded(stream))
 
     def get_state(self) -> AnyTensor:
@@ -72,8 +72,8 @@ def seed(seed: int) -> None:
     default_generator.seed(seed)
 
 
-def next_key(generator: Generator | None, device: Device) -> AnyTensor:
-    """Advance a generator, or the default one, and give the key of one draw."""
+def next_key(generator: Generator | None, device: Device, mask: bool = False) -> AnyTensor:
+    """Advance a generator, or the default one, and give the key of one draw, or of one dropout mask."""
     if generator is None:
         generator = default_generator
     elif not isinstance(generator, Generator):
@@ -81,4 +81,4 @@ def next_key(generator: Generator | None, device: Device) -> AnyTensor:
     with cell.lock:
         state = generator.get_state() + STATE_STEP
         generator.set_state(state)
-    return apply(KEY, (state ^ generator._offset._snapshot(),)).to(device)
+    return apply(KEY, (state ^ generator._offset._snapshot() if mask else state,)).to(device)

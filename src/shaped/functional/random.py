@@ -198,4 +198,4 @@ def dropout(
     """
     if not training or p == 0:
         return x._snapshot()
-    return dropped(x, next_key(generator, x.device), float(p))
+    return dropped(x, next_key(generator, x.device, mask=True), float(p))

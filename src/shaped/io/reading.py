@@ -27,6 +27,14 @@ _FORMATS = ("safetensors", "npy", "npz")
 def reading(path: AnyPath, wanted: str, *damage: type[Exception]) -> Iterator[str]:
     """The path of a file in the format `wanted`. The block's errors for bad data name the file."""
     name = spelled_out(path)
+    faults: tuple[type[Exception], ...] = (
+        ValueError,
+        TypeError,
+        EOFError,
+        OverflowError,
+        MemoryError,
+        *damage,
+    )
     try:
         found = _format_of(name)
         if found in _FORMATS and found != wanted:
@@ -34,7 +42,7 @@ def reading(path: AnyPath, wanted: str, *damage: type[Exception]) -> Iterator[st
         if found != wanted:
             raise ValueError(f"it is {found}")
         yield name
-    except (ValueError, TypeError, EOFError, OverflowError, MemoryError, *damage) as error:
+    except faults as error:
         cause = (
             "it does not fit in memory" if isinstance(error, MemoryError) else str(error) or "it is cut short"
         )

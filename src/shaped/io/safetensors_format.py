@@ -9,12 +9,14 @@ from typing import Any
 
 from shaped.core.device import numpy_dtype
 from shaped.core.value import AnyTensor
-from shaped.dtypes import ALL, bf16, boolean
+from shaped.dtypes import ALL, DType, bf16
 from shaped.io.arrays import from_array, to_arrays
 from shaped.io.atomic import AnyPath, replacing
 from shaped.io.reading import reading, require_room
 
-_DTYPES = {"BOOL" if dtype is boolean else dtype.__name__.upper(): dtype for dtype in ALL}
+_DTYPES: dict[str, type[DType]] = {
+    "BOOL" if dtype.kind == "boolean" else dtype.__name__.upper(): dtype for dtype in ALL
+}
 
 
 def save_safetensors(

@@ -24,15 +24,16 @@ class _Container(Module, Generic[*Layers]):
         return len(self.layers)
 
     def __iter__(self) -> Iterator[Callable[..., Any]]:
-        layers: Any = self.layers
+        layers: tuple[Any, ...] = self.layers
         return iter(layers)
 
-    def __getitem__(self, position: int) -> Any:
-        """One layer. `layers[position]` is the same with its exact type."""
-        return list(self)[position]
+    def __getitem__(self, position: int | slice) -> Any:
+        """One layer, or a container of several. `layers[position]` is the same layer with its exact type."""
+        layers: list[Any] = list(self)
+        return type(self)(*layers[position]) if isinstance(position, slice) else layers[position]
 
     def _members(self) -> Iterable[tuple[str, object]]:
-        yield from ((str(position), layer) for position, layer in enumerate(self.layers))
+        yield from ((str(position), layer) for position, layer in enumerate(self))
         yield from ((name, member) for name, member in super()._members() if name != "layers")
 
     def _in_turn(self, x: AnyTensor) -> AnyTensor:

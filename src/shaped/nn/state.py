@@ -34,6 +34,11 @@ class Stateful:
           bias is missing
           scale is unexpected
         """
+        if not isinstance(state, Mapping):
+            raise TypeError(
+                f"cannot load a state from {type(state).__name__}: pass a dict of tensors, "
+                "such as other.state_dict() or io.load_safetensors(path)"
+            )
         matched, faults = self._match(state)
         if faults:
             raise StateError(f"cannot load the state of {type(self).__name__}", faults)
@@ -61,7 +66,9 @@ class Stateful:
                     for name in others
                     if not np.array_equal(state[name].numpy(), state[first].numpy(), equal_nan=True)
                 ]
-                matched[first] = current(state[first]).to_dtype(held.dtype).to(held.device)
+                value = current(state[first]).to_dtype(held.dtype).to(held.device)
+                # In C order, as a checkpoint would restore it: the layout decides how a product rounds.
+                matched[first] = value.flatten().reshape_like(held.shape)
         return matched, faults + [f"{name} is unexpected" for name in state if name not in expected]
 
     def _restore(self, matched: Mapping[str, AnyTensor]) -> None:

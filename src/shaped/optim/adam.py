@@ -16,7 +16,7 @@ class AdamSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.betas) != 2 or max(self.betas) >= 1:
+        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2 or max(self.betas) >= 1:
             raise ValueError(f"cannot use betas={self.betas}: they must be two numbers below 1")
 
     def moments(self) -> list[str]:

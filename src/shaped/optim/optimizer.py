@@ -189,7 +189,7 @@ def _group(options: dict[str, Any], lr: float, defaults: S) -> ParameterGroup[S]
             f"it needs 'params', and may have {', '.join(allowed[1:])}"
         )
     given = options.pop("params")
-    parameters = [given] if isinstance(given, Value) else list(given)
+    parameters: list[Any] = [given] if isinstance(given, Value) else list(given)
     for each in parameters:
         if not isinstance(each, Parameter):
             raise TypeError(f"cannot optimize a {type(each).__name__}: only an nn.Parameter can be trained")

@@ -1,0 +1,175 @@
+import numpy as np
+import pytest
+import torch
+
+import shaped as sh
+from shaped import nn, optim
+
+STEPS = 20
+START = [np.random.default_rng(0).normal(size=shape) for shape in [(3, 4), (4,), ()]]
+
+
+def twins():
+    return [nn.Parameter(sh.tensor(each)) for each in START], [
+        torch.tensor(each, requires_grad=True) for each in START
+    ]
+
+
+def loss_of(parameters, shift):
+    return sum(((each + shift).sin() + each * each).sum() for each in parameters)
+
+
+def assert_close(ours, theirs):
+    for mine, wanted in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(mine.numpy(), wanted.detach().numpy(), rtol=1e-9, atol=1e-11)
+
+
+def their_step(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("SGD", {}),
+        ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+        ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True}),
+        ("Adam", {}),
+        ("Adam", {"lr": 0.1, "betas": (0.8, 0.6), "eps": 0.01, "weight_decay": 0.1, "amsgrad": True}),
+        ("AdamW", {}),
+        ("AdamW", {"lr": 0.1, "weight_decay": 0.3}),
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.8, "eps": 0.01, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
+    ],
+)
+def test_steps_as_pytorch_does(name, settings, mode):
+    ours, theirs = twins()
+    optimizer, their_optimizer = (
+        getattr(optim, name)(ours, **settings),
+        getattr(torch.optim, name)(theirs, **settings),
+    )
+    step = mode(lambda used, shift: optimizer.step(loss_of(ours[:used], shift).backward()))
+    for count in range(STEPS):
+        used = 3 if count % 3 else 2  # a parameter without a gradient keeps its value and its state
+        step(used, float(count))
+        their_step(their_optimizer, loss_of(theirs[:used], count))
+    assert_close(ours, theirs)
+
+
+def test_groups_keep_their_settings_under_a_schedule(mode):
+    def build(library, schedules, parameters):
+        groups = [{"params": parameters[:1]}, {"params": parameters[1:], "lr": 0.3, "weight_decay": 0}]
+        optimizer = library.AdamW(groups, lr=0.1, weight_decay=0.5)
+        return optimizer, schedules.StepLR(optimizer, 4, 0.5)
+
+    ours, theirs = twins()
+    optimizer, schedule = build(optim, optim, ours)
+    their_optimizer, their_schedule = build(torch.optim, torch.optim.lr_scheduler, theirs)
+    step = mode(lambda: optimizer.step(loss_of(ours, 1).backward()))
+    for _ in range(STEPS):
+        step()
+        schedule.step()
+        their_step(their_optimizer, loss_of(theirs, 1))
+        their_schedule.step()
+    assert_close(ours, theirs)
+
+
+SCHEDULES = {
+    "linear": lambda on, each: on.LinearLR(each, 0.1, 0.8, 7),
+    "cosine": lambda on, each: on.CosineAnnealingLR(each, 12, eta_min=0.01),
+    "step": lambda on, each: on.StepLR(each, 3),
+    "exponential": lambda on, each: on.ExponentialLR(each, 0.9),
+    "sequential": lambda on, each: on.SequentialLR(
+        each, [on.LinearLR(each), on.CosineAnnealingLR(each, 9), on.StepLR(each, 2)], [5, 14]
+    ),
+    "lambda": lambda on, each: on.LambdaLR(each, lambda count: min(1, 4 / (count + 1))),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_schedules_give_the_rates_of_pytorch(name, mode):
+    ours, theirs = twins()
+    optimizer, their_optimizer = optim.SGD(ours, lr=0.5), torch.optim.SGD(theirs, lr=0.5)
+    schedule, their_schedule = (
+        SCHEDULES[name](optim, optimizer),
+        SCHEDULES[name](torch.optim.lr_scheduler, their_optimizer),
+    )
+    step = schedule.step if name == "lambda" else mode(lambda: schedule.step())
+    for _ in range(STEPS):
+        assert optimizer.lr == pytest.approx(their_optimizer.param_groups[0]["lr"], rel=1e-9)
+        step()
+        their_optimizer.step()
+        their_schedule.step()
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"), [("clip_grad_norm", 0.5), ("clip_grad_norm", 99.0), ("clip_grad_value", 0.5)]
+)
+def test_clips_accumulated_gradients_as_pytorch_does(name, limit, mode):
+    ours, theirs = twins()
+
+    @mode
+    def clipped(limit):
+        gradients = getattr(optim, name)(loss_of(ours, 0).backward() + loss_of(ours[:2], 1).backward(), limit)
+        return [gradients[each] for each in ours]
+
+    loss_of(theirs, 0).backward()
+    loss_of(theirs[:2], 1).backward()
+    getattr(torch.nn.utils, f"{name}_")(theirs, limit)
+    assert_close(clipped(limit), [each.grad for each in theirs])
+
+
+def test_the_norm_of_half_precision_gradients_does_not_overflow():
+    weight = nn.Parameter(sh.zeros((4,), sh.f16))
+    gradients = (weight * 60000).sum().backward()
+    assert optim.grad_norm(gradients).item() == 120000
+    assert optim.clip_grad_norm(gradients, 0.5)[weight].tolist() == [0.25] * 4
+
+
+@pytest.mark.parametrize("dtype", [sh.f16, sh.bf16])
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adam])
+def test_updates_too_small_for_half_precision_add_up(kind, dtype, mode):
+    weight = nn.Parameter(sh.ones((), dtype))
+    optimizer = kind([weight], lr=2**-13)
+    step = mode(lambda: optimizer.step((weight * 1).backward()))
+    for _ in range(256):
+        step()
+    assert (weight.dtype, weight.item()) == (dtype, 1 - 2**-5)
+    weight.assign(sh.full((), 4, dtype))
+    step()
+    assert weight.item() == 4
+
+
+def test_follows_a_model_to_another_dtype():
+    model = nn.Linear(2, 2)
+    optimizer = optim.Adam(model.parameters())
+    for dtype in (sh.f32, sh.f64, sh.bf16):
+        optimizer.step(model.to_dtype(dtype)(sh.ones((2,), dtype)).sum().backward())
+    state = optimizer.state_dict()
+    assert (state["state.0.exp_avg"].dtype, state["state.0.step"].item()) == (sh.f32, 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda each: optim.SGD(nn.Linear(2, 2)), TypeError, r"model.parameters\(\)"),
+        (lambda each: optim.SGD([]), ValueError, "empty"),
+        (lambda each: optim.SGD([sh.ones(())]), TypeError, "only an nn.Parameter"),
+        (lambda each: optim.SGD(each + each), ValueError, "twice"),
+        (lambda each: optim.SGD(each, lr=float("nan")), ValueError, "lr=nan"),
+        (lambda each: optim.SGD(each, lr="1e-3"), ValueError, "lr='1e-3'"),
+        (lambda each: optim.SGD(each, nesterov=True), ValueError, "without momentum"),
+        (lambda each: optim.Adam(each, betas=(0.9, 1)), ValueError, "below 1"),
+        (lambda each: optim.Adam(each, betas=0.9), ValueError, "two numbers"),
+        (lambda each: optim.Adam([{"params": each, "momentum": 1}]), ValueError, "may have lr, betas"),
+        (lambda each: optim.SGD(each).step(sh.ones(())), TypeError, r"loss.backward\(\)"),
+        (lambda each: optim.clip_grad_norm(each, 1), TypeError, r"loss.backward\(\)"),
+        (lambda each: optim.clip_grad_value(sh.Gradients(), -1), ValueError, "at least 0"),
+        (lambda each: optim.StepLR(optim.SGD(each), 0), ValueError, "step_size must be at least 1"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call(twins()[0])
