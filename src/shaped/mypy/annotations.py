@@ -3,7 +3,7 @@
 from mypy.nodes import MypyFile
 from mypy.plugin import AnalyzeTypeContext
 from mypy.typeanal import TypeAnalyser
-from mypy.types import AnyType, PlaceholderType, Type, TypeVarType, UnionType, get_proper_type
+from mypy.types import AnyType, PlaceholderType, Type, TypeVarType, UnboundType, UnionType, get_proper_type
 
 from shaped.mypy import names
 from shaped.mypy.codes import SHAPE
@@ -21,8 +21,8 @@ def analyze(modules: dict[str, MypyFile], fullname: str, context: AnalyzeTypeCon
     name = fullname.rpartition(".")[2]
     operands = analyzer.anal_array(context.type.args)
     written = translator.instance(f"{names.ARITHMETIC}.{name}", *operands)
-    if len(operands) == 2 and any(isinstance(each, PlaceholderType) for each in walk(written)):
-        return written  # mypy analyzes this annotation again when the name is ready.
+    if len(operands) == 2 and any(isinstance(each, PlaceholderType | UnboundType) for each in walk(written)):
+        return written  # mypy analyzes this annotation again when its names are ready.
     if len(operands) != 2 or not all(map(_is_size, operands)):
         analyzer.fail(f"{name} takes two dims, as in {name}[H, L[2]]", context.context, code=SHAPE)
         return ANY

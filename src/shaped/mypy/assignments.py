@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mypy import nodes
-from mypy.nodes import Expression, MemberExpr, MypyFile, NameExpr, Statement, TypeInfo, Var
+from mypy.nodes import Context, Expression, MemberExpr, MypyFile, NameExpr, Statement, TypeInfo, Var
 from mypy.server.subexpr import get_subexpressions
+from mypy.types import TupleType, Type, find_unpack_in_list, get_proper_type
+
+from shaped.mypy.statements import walk_statements
 
 _INITIALIZERS = ("__init__", "__post_init__")
 
@@ -31,14 +34,51 @@ class Assignments:
     def __init__(self, module: MypyFile) -> None:
         self._names: defaultdict[object, list[Source | None]] = defaultdict(list)
         self._attributes: defaultdict[str, list[_AttributeStore]] = defaultdict(list)
-        self._visit(module.defs, None)
+        self._destinations: dict[Context, tuple[Statement, int | None]] = {}
+        for statement, function in walk_statements(module.defs):
+            if isinstance(statement, nodes.FuncDef):
+                for argument in statement.arguments:
+                    self._names[argument.variable].append(None)
+            if isinstance(statement, nodes.ReturnStmt) and statement.expr is not None:
+                self._deliver(statement.expr, statement)
+            elif isinstance(statement, nodes.AssignmentStmt) and statement.unanalyzed_type is not None:
+                self._deliver(statement.rvalue, statement)
+            for target, value in _stores(statement):
+                # An attribute that is set only sometimes may have a default in the class.
+                doubtful = isinstance(target, MemberExpr) and function and statement not in function.body.body
+                self._store(target, Source(value) if value and not doubtful else None, function)
         for expression in get_subexpressions(module):
             if isinstance(expression, nodes.AssignmentExpr):
                 self._store(expression.target, Source(expression.value), None)
 
+    def _deliver(self, value: Expression, statement: Statement) -> None:
+        items = enumerate(value.items) if isinstance(value, nodes.TupleExpr) else [(None, value)]
+        for position, item in items:
+            if isinstance(item, nodes.StarExpr):
+                return
+            self._destinations[item] = (statement, position)
+            if (
+                isinstance(item, nodes.CallExpr)
+                and isinstance(item.callee, nodes.IndexExpr)
+                and not item.args
+            ):
+                self._destinations[item.callee] = (statement, position)  # `x.reshape[3, 8]()`
+
+    def annotation_over(self, value: Context, returned: Type | None) -> Type | None:
+        """The type that `value` is declared to have, if it is returned or assigned under an annotation."""
+        statement, position = self._destinations.get(value, (None, None))
+        declared = returned if isinstance(statement, nodes.ReturnStmt) else None
+        if isinstance(statement, nodes.AssignmentStmt):
+            declared = statement.type
+        if position is None:
+            return declared
+        whole = get_proper_type(declared)
+        items = whole.items if isinstance(whole, TupleType) else []
+        return items[position] if position < len(items) and find_unpack_in_list(items) is None else None
+
     def of_name(self, variable: Var) -> Source | None:
         stores = self._names.get(variable, ())
-        return stores[0] if len(stores) == 1 and variable.is_inferred and not variable.is_argument else None
+        return stores[0] if len(stores) == 1 else None
 
     def of_attribute(self, attribute: Var) -> Source | None:
         """The value that the initializer gives an attribute, if nothing else in the module may change it."""
@@ -49,18 +89,6 @@ class Assignments:
             if store.owner is None or defining in store.owner.mro
         ]
         return stores[0].source if len(stores) == 1 and stores[0].owner is defining else None
-
-    def _visit(self, statements: list[Statement], function: nodes.FuncDef | None) -> None:
-        for statement in statements:
-            conditional = function is not None and statements is not function.body.body
-            for target, value in _stores(statement):
-                # An attribute that is set only sometimes may have a default in the class.
-                known = not (conditional and isinstance(target, MemberExpr))
-                self._store(target, Source(value) if value and known else None, function)
-            if isinstance(statement, nodes.FuncDef):
-                self._visit(statement.body.body, statement)
-            else:
-                self._visit(_children(statement), function)
 
     def _store(self, target: Expression, source: Source | None, function: nodes.FuncDef | None) -> None:
         if isinstance(target, NameExpr):
@@ -80,13 +108,16 @@ class Assignments:
                 part: int | slice = from_end if starred else position
                 if isinstance(item, nodes.StarExpr):
                     item, part, starred = item.expr, slice(position, from_end + 1 or None), True
-                self._store(item, whole and Source(whole, part), function)
+                self._store(item, Source(whole, part) if whole else None, function)
 
 
 def _stores(statement: Statement) -> Iterator[tuple[Expression, Expression | None]]:
     match statement:
         case nodes.AssignmentStmt():
-            yield from ((target, statement.rvalue) for target in statement.lvalues)
+            # `n: int = 5` is how to say that a size is dynamic.
+            declared = statement.unanalyzed_type is not None and not statement.is_final_def
+            for target in statement.lvalues:
+                yield target, None if declared and isinstance(target, NameExpr) else statement.rvalue
         case nodes.OperatorAssignmentStmt():
             yield statement.lvalue, None
         case nodes.ForStmt():
@@ -95,31 +126,9 @@ def _stores(statement: Statement) -> Iterator[tuple[Expression, Expression | Non
             yield from ((target, None) for target in statement.target if target is not None)
         case nodes.MatchStmt():
             for pattern in statement.patterns:
-                yield from ((name, None) for name in get_subexpressions(pattern) if isinstance(name, NameExpr))
-
-
-def _children(statement: Statement) -> list[Statement]:
-    blocks: list[nodes.Block | None] = []
-    match statement:
-        case nodes.Block():
-            return statement.body
-        case nodes.Decorator():
-            return [statement.func]
-        case nodes.OverloadedFuncDef():
-            return [*statement.items, *([statement.impl] if statement.impl else [])]
-        case nodes.ClassDef():
-            blocks = [statement.defs]
-        case nodes.IfStmt():
-            blocks = [*statement.body, statement.else_body]
-        case nodes.ForStmt() | nodes.WhileStmt():
-            blocks = [statement.body, statement.else_body]
-        case nodes.WithStmt():
-            blocks = [statement.body]
-        case nodes.TryStmt():
-            blocks = [statement.body, *statement.handlers, statement.else_body, statement.finally_body]
-        case nodes.MatchStmt():
-            blocks = [*statement.bodies]
-    return [block for block in blocks if block is not None]
+                yield from (
+                    (name, None) for name in get_subexpressions(pattern) if isinstance(name, NameExpr)
+                )
 
 
 _latest: tuple[list[Statement], Assignments] | None = None

@@ -12,7 +12,7 @@ from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import Expression, MemberExpr, RefExpr, Var
-from mypy.types import Instance, Type, TypeVarType, get_proper_type
+from mypy.types import CallableType, Instance, Type, TypeVarLikeType, TypeVarType, get_proper_type
 
 from shaped.mypy.assignments import Source, assignments_in
 from shaped.mypy.queries import is_tensor
@@ -40,11 +40,14 @@ class Evaluator:
         self._translator = translator
         self._followed: dict[Expression, object] = {}
         self._depth = 0
+        # mypy caches an expression's type by its context. Once an argument has been inferred in this one,
+        # which says nothing, a parameter of this type costs no second visit.
+        self.context = translator.instance("builtins.object")
 
     def infer(self, expression: Expression) -> Type:
         """The type of an argument. Its errors are left for mypy's own visit, which knows the context."""
         with self._checker.msg.filter_errors(filter_deprecated=True, filter_revealed_type=True):
-            return self._checker.expr_checker.accept(expression)
+            return self._checker.expr_checker.accept(expression, self.context)
 
     def argument(self, expression: Expression) -> object:
         if not isinstance(expression, nodes.IntExpr | nodes.StrExpr | nodes.FloatExpr):
@@ -66,6 +69,8 @@ class Evaluator:
             case nodes.ListExpr():
                 items = self._items(expression.items)
                 return list(items) if isinstance(items, tuple) else items
+            case nodes.ListComprehension(generator=generator) if count := self._count(generator):
+                return [self._translator.read(self.type_of(generator.left_expr))] * count
             case nodes.SliceExpr():
                 bounds = (expression.begin_index, expression.end_index, expression.stride)
                 return slice(*(bound and self.value(bound) for bound in bounds))
@@ -81,6 +86,14 @@ class Evaluator:
             self._depth -= 1
         # A narrowed name, say an `int | None` that is an int here, knows more than its assignment.
         return declared if is_dim(declared) and not is_dim(computed) else computed
+
+    def _count(self, generator: nodes.GeneratorExpr) -> int | None:
+        """How many items a comprehension has, if it runs once over a short constant range."""
+        match generator.sequences, generator.condlists:
+            case [nodes.CallExpr(callee=RefExpr(fullname="builtins.range"), args=[stop])], [[]]:
+                count = self.value(stop)
+                return count if type(count) is int and 0 < count <= _LONGEST_REPETITION else None
+        return None
 
     def _items(self, expressions: list[Expression]) -> tuple[object, ...] | Opaque:
         items: list[object] = []
@@ -111,6 +124,7 @@ class Evaluator:
                 if name.final_value is not None:
                     return name.final_value
                 if not isinstance(expression, MemberExpr):
+                    self._translator.gradual |= _is_copied(self._checker)
                     return self._follow(assignments_in(self._checker.tree).of_name(name))
         if isinstance(expression, MemberExpr):
             return self._attribute(expression)
@@ -143,7 +157,10 @@ class Evaluator:
         if isinstance(member, Var) and member.final_value is not None:
             return member.final_value
         # Another module's statements are not in mypy's cache, so a warm run could not follow them.
-        if not isinstance(member, Var | nodes.Decorator) or member.info.module_name != self._checker.tree.fullname:
+        if (
+            not isinstance(member, Var | nodes.Decorator)
+            or member.info.module_name != self._checker.tree.fullname
+        ):
             raise Undecided
         if isinstance(member, Var):
             value = self._follow(assignments_in(self._checker.tree).of_attribute(member))
@@ -163,7 +180,9 @@ class Evaluator:
             raise Undecided
         if not is_dim(value):
             return value
-        return substitute(value, lambda v: self._translator.read_dim(arguments[v]) if v in arguments else DYNAMIC)
+        return substitute(
+            value, lambda v: self._translator.read_dim(arguments[v]) if v in arguments else DYNAMIC
+        )
 
     def _measure(self, tensor: StaticTensor, name: str) -> Dim:
         if name not in ("size", "ndim"):
@@ -173,6 +192,15 @@ class Evaluator:
             self._translator.gradual = True
             return DYNAMIC
         return product(dims) if name == "size" else len(dims)
+
+
+def _is_copied(checker: TypeChecker) -> bool:
+    """mypy checks code under a `TypeVar("T", f32, f64)` as copies, whose names cannot be followed."""
+    variables: list[TypeVarLikeType] = []
+    for scope in checker.scope.stack:
+        if isinstance(scope, nodes.FuncDef) and isinstance(scope.type, CallableType):
+            variables += [*scope.type.variables, *(scope.info.defn.type_vars if scope.info else ())]
+    return any(isinstance(each, TypeVarType) and each.values for each in variables)
 
 
 def _is_exact(value: object) -> bool:
@@ -209,8 +237,12 @@ def _select(items: object, key: object) -> object:
         raise Undecided
     if type(key) is int:
         passed = [items[: key + 1] if key >= 0 else items[key:]]
-    elif isinstance(key, slice) and key.step is None and {type(key.start), type(key.stop)} <= {int, type(None)}:
-        passed = [items[:end] if end >= 0 else items[end:] for end in (key.start, key.stop) if end is not None]
+    elif (
+        isinstance(key, slice) and key.step is None and {type(key.start), type(key.stop)} <= {int, type(None)}
+    ):
+        passed = [
+            items[:end] if end >= 0 else items[end:] for end in (key.start, key.stop) if end is not None
+        ]
     else:
         raise Undecided
     if any(isinstance(item, Variadic) for each in passed for item in each):

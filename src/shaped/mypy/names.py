@@ -8,7 +8,8 @@ DYN: Final = "shaped.markers.Dyn"
 MARKERS: Final = "shaped.markers"
 ARITHMETIC: Final = "shaped.shapes.arithmetic"
 DTYPES: Final = "shaped.dtypes"
-FUNCTIONAL: Final = "shaped.functional."
+OPERATIONS: Final = ("shaped.functional.", "shaped.autograd.")
+SPELLED: Final = "shaped.functional.spelled"
 LAYERS: Final = "shaped.nn."
 
 ANNOTATIONS: Final = frozenset({DYN, *(f"{MARKERS}.{name}" for name in ("Add", "Sub", "Mul", "Div"))})

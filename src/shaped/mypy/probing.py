@@ -6,7 +6,8 @@ variable as a dtype that the call does not otherwise use, a `bool` as both, and 
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice, product
+from functools import reduce
+from itertools import chain, product
 from typing import NamedTuple
 
 from shaped import dtypes
@@ -30,11 +31,10 @@ from shaped.shapes.types import TensorType
 
 # Dtypes that rules never return of their own accord come first, so that a result maps back to its variable.
 _STAND_INS = (dtypes.f64, dtypes.i32, dtypes.bf16, dtypes.i16, dtypes.f16, *dtypes.ALL)
-_MOST_DTYPE_TRIALS = 27
+_MOST_DTYPE_TRIALS = 128
 # A tensor of unknown rank is tried with more axes than real ones have, so that it decides the result's
-# rank wherever it can. Rules that need one rank, like convolution, then tell only the dtype.
+# rank wherever it can. A rule that refuses so many, like convolution, is tried on every lower rank.
 _HIGH_RANK = 9
-_USUAL_RANKS = (2, 4, 3, 1, 0, 5)
 
 
 class Outcome(NamedTuple):
@@ -56,10 +56,11 @@ def probe(rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[s
 
     def attempt(variant: int, rank: int) -> Outcome:
         errors: list[Exception] = []
-        for stand_ins in islice(_dtype_trials(found), _MOST_DTYPE_TRIALS):
-            trial = _Trial(variant, rank, stand_ins)
+        for count, stand_ins in enumerate(_dtype_trials(found)):
+            if count == _MOST_DTYPE_TRIALS:
+                raise Undecided
             try:
-                return trial.run(rule, args, kwargs)
+                return _Trial(variant, rank, stand_ins).run(rule, args, kwargs)
             except DTypeError as error:
                 errors.append(error)
         raise errors[0] if errors else Undecided()
@@ -75,12 +76,15 @@ def probe(rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[s
         value = _join(outcomes[0].value, outcomes[-1].value)
         guessed = unranked or any(isinstance(part, Either) for part in found)
         return Outcome(value, guessed or any(outcome.gradual for outcome in outcomes))
-    for rank in _USUAL_RANKS if unranked and not outcomes else ():
-        try:
-            outcomes.append(attempt(0, rank))
-            break
-        except (ShapeError, DTypeError) as error:
-            errors.append(error)
+    if unranked and not outcomes:
+        for rank in range(_HIGH_RANK):
+            try:
+                outcomes.append(attempt(0, rank))
+            except (ShapeError, DTypeError) as error:
+                errors.append(error)
+        # Every rank that fits has now been tried, unless there are other unknowns to combine it with.
+        if outcomes and sum(isinstance(part, Variadic | Either | Repeated) for part in found) == 1:
+            return Outcome(reduce(_join, (outcome.value for outcome in outcomes)), True)
     if outcomes:
         return Outcome(_without_shapes(outcomes[0].value), True)
     if vague or (unranked and not all(isinstance(error, DTypeError) for error in errors)):
@@ -98,13 +102,15 @@ def _dtype_trials(found: Sequence[object]) -> Iterator[dict[DTypeVariable, Seque
     for slot in slots:
         by_family: dict[type | None, type[DType]] = {}
         allowed = [dtype for dtype in _STAND_INS if dtype in slot.choices]
-        for dtype in [dtype for dtype in allowed if not slot.name or dtype not in taken] or allowed:
+        for dtype in [dtype for dtype in allowed if dtype not in taken] or allowed:
             by_family.setdefault(dtype.__base__, dtype)
         if slot.name:
             taken += by_family.values()
-        agreeing = [] if slot.name else [dtype for dtype in taken if dtype in slot.choices]
-        options.append(list(dict.fromkeys([*agreeing, *by_family.values()])))
-    for choice in product(*options):
+        # A gradual dtype equals another only if the rule insists: otherwise the result would claim it.
+        agreeing = [] if slot.name else [dtype for dtype in reversed(taken) if dtype in slot.choices]
+        options.append(list(dict.fromkeys([*by_family.values(), *agreeing])))
+    ends = [tuple(each[end] for each in options) for end in (0, -1)] if all(options) else []
+    for choice in chain(ends[:1], ends[1:] if len(slots) > 1 else (), product(*options)):
         trial: dict[DTypeVariable, Sequence[type[DType]]] = {}
         for slot, dtype in zip(slots, choice, strict=True):
             trial[slot] = [*trial.get(slot, ()), dtype]
@@ -114,7 +120,9 @@ def _dtype_trials(found: Sequence[object]) -> Iterator[dict[DTypeVariable, Seque
 class _Trial:
     """One choice of stand-ins, and the way back from a result in terms of them."""
 
-    def __init__(self, variant: int, rank: int, stand_ins: dict[DTypeVariable, Sequence[type[DType]]]) -> None:
+    def __init__(
+        self, variant: int, rank: int, stand_ins: dict[DTypeVariable, Sequence[type[DType]]]
+    ) -> None:
         self._variant = variant
         self._rank = rank
         self._stand_ins = stand_ins
@@ -124,7 +132,9 @@ class _Trial:
         self._concrete: set[object] = set()
         self._gradual = False
 
-    def run(self, rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> Outcome:
+    def run(
+        self, rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Outcome:
         given = [each for arg in args for each in self._splice(arg)]
         named = {name: self._fill(value) for name, value in kwargs.items()}
         try:
@@ -220,7 +230,9 @@ def _join(first: object, second: object) -> object:
         raise Undecided
     dtype = first.dtype if first.dtype == second.dtype else ANY_DTYPE
     pairs = list(zip(first.shape, second.shape, strict=False))
-    if len(first.shape) != len(second.shape) or not all(a == b or (is_dim(a) and is_dim(b)) for a, b in pairs):
+    if len(first.shape) != len(second.shape) or not all(
+        a == b or (is_dim(a) and is_dim(b)) for a, b in pairs
+    ):
         return StaticTensor(dtype, (UNKNOWN_RANK,))
     return StaticTensor(dtype, tuple(a if a == b else DYNAMIC for a, b in pairs))
 

@@ -20,6 +20,7 @@ from mypy.types import (
     TypeVarId,
     TypeVarLikeType,
     TypeVarTupleType,
+    UninhabitedType,
     UnionType,
     UnpackType,
     flatten_nested_unions,
@@ -30,7 +31,15 @@ from mypy.types import (
 from shaped.errors import DTypeError, ShapeError
 from shaped.mypy.calls import Call
 from shaped.mypy.loosening import without_sizes
-from shaped.mypy.queries import is_int, is_size_variable, is_static_size, is_tensor, mentions_shapes, variables_in, walk
+from shaped.mypy.queries import (
+    is_int,
+    is_size_variable,
+    is_static_size,
+    is_tensor,
+    mentions_shapes,
+    variables_in,
+    walk,
+)
 from shaped.mypy.translation import ANY, identity
 from shaped.mypy.values import DTypeVariable, StaticDType, StaticTensor, is_dim, is_pattern
 from shaped.shapes.dims import DYNAMIC
@@ -38,6 +47,12 @@ from shaped.shapes.polynomials import Variable
 from shaped.shapes.solving import Expectation, Solution, Variadic
 
 _OWN = "?"
+
+
+def check_annotated(call: Call, *, admit_dynamic: bool) -> CallableType:
+    return (
+        specialize(call, admit_dynamic=admit_dynamic) if mentions_shapes(call.signature) else call.signature
+    )
 
 
 def specialize(call: Call, *, admit_dynamic: bool = False, silent: bool = False) -> CallableType:
@@ -48,9 +63,12 @@ def specialize(call: Call, *, admit_dynamic: bool = False, silent: bool = False)
         without_sizes(formal) if matcher.check_parameter(position, formal) else formal
         for position, formal in enumerate(signature.arg_types)
     ]
+    solved: dict[TypeVarId, Type]
     try:
         solved = matcher.solve(admit_dynamic or call.translator.gradual)
     except (ShapeError, DTypeError) as error:
+        if call.is_overload and not silent:
+            return call.signature.copy_modified(arg_types=[UninhabitedType()] * len(formals))
         if not silent:
             call.report(error)
         solved = dict.fromkeys((unknown.id for unknown in unknowns), ANY)
@@ -66,7 +84,7 @@ def specialize(call: Call, *, admit_dynamic: bool = False, silent: bool = False)
     expanded = expand_type(signature.copy_modified(arg_types=formals), solved)
     simplified = get_proper_type(call.translator.simplify(expanded.copy_modified(variables=remaining)))
     assert isinstance(simplified, CallableType)
-    return call.finished(simplified)
+    return call.finished(simplified, certain=not call.is_overload)
 
 
 def _with_own_unknowns(signature: CallableType) -> tuple[CallableType, list[TypeVarLikeType]]:
@@ -154,14 +172,18 @@ class _Matcher:
     def _value(self, given: Type, expression: Expression | None) -> object:
         return self._translator.read(given) if expression is None else self._call.evaluator.value(expression)
 
-    def _match_size(self, subject: str, wanted: ProperType, given: Type, expression: Expression | None) -> bool:
+    def _match_size(
+        self, subject: str, wanted: ProperType, given: Type, expression: Expression | None
+    ) -> bool:
         size = self._value(given, expression)
         if not is_dim(size) or (size is DYNAMIC and isinstance(wanted, LiteralType)):
             return False
         self._shapes.append(Expectation(subject, self._translator.read_dim(wanted), size))
         return True
 
-    def _match_tuple(self, subject: str, wanted: TupleType, given: ProperType, expression: Expression | None) -> bool:
+    def _match_tuple(
+        self, subject: str, wanted: TupleType, given: ProperType, expression: Expression | None
+    ) -> bool:
         items = get_proper_types(wanted.items)
         if all(is_static_size(item) or is_int(item) or self._is_own_variadic(item) for item in items):
             sizes = self._value(given, expression)
@@ -179,17 +201,23 @@ class _Matcher:
         unpacked = get_proper_type(item.type) if isinstance(item, UnpackType) else None
         return isinstance(unpacked, TypeVarTupleType) and identity(unpacked) in self._unknowns
 
-    def _match_instance(self, subject: str, wanted: Instance, given: ProperType, expression: Expression | None) -> bool:
+    def _match_instance(
+        self, subject: str, wanted: Instance, given: ProperType, expression: Expression | None
+    ) -> bool:
         items = self._items(given, expression) if len(wanted.args) == 1 and not is_tensor(wanted) else None
         if isinstance(given, TupleType):
             given = given.partial_fallback
         if not isinstance(given, Instance) or not given.type.has_base(wanted.type.fullname):
             return False
         if is_tensor(wanted):
-            self._match_tensor(subject, self._translator.read_tensor(wanted), self._translator.read_tensor(given))
+            self._match_tensor(
+                subject, self._translator.read_tensor(wanted), self._translator.read_tensor(given)
+            )
             return True
         if items is not None:
-            matches = [self._match(f"item {n} of {subject}", wanted.args[0], *item) for n, item in enumerate(items)]
+            matches = [
+                self._match(f"item {n} of {subject}", wanted.args[0], *item) for n, item in enumerate(items)
+            ]
             return all(matches)
         args = map_instance_to_supertype(given, wanted.type).args
         if len(args) != len(wanted.args) or wanted.type.has_type_var_tuple_type:
@@ -198,9 +226,13 @@ class _Matcher:
         matches = [self._match(f"{each.name} of {subject}", a, b, None) for each, a, b in parameters]
         return all(matches)
 
-    def _items(self, given: ProperType, expression: Expression | None) -> list[tuple[Type, Expression | None]] | None:
+    def _items(
+        self, given: ProperType, expression: Expression | None
+    ) -> list[tuple[Type, Expression | None]] | None:
         """The items of a list display or a tuple, before mypy joins their types."""
-        if isinstance(expression, nodes.ListExpr) and not any(isinstance(e, nodes.StarExpr) for e in expression.items):
+        if isinstance(expression, nodes.ListExpr) and not any(
+            isinstance(e, nodes.StarExpr) for e in expression.items
+        ):
             return [(self._call.evaluator.type_of(item), item) for item in expression.items]
         if isinstance(given, TupleType) and not any(isinstance(item, UnpackType) for item in given.items):
             return [(item, None) for item in given.items]
@@ -217,7 +249,10 @@ class _Matcher:
         values.update(solution.sizes.items())
         values.update(solution.variadics.items())
         values.update(self._solve_dtypes().items())
-        return {self._unknowns[key.name, key.scope].id: self._translator.write(value) for key, value in values.items()}
+        return {
+            self._unknowns[key.name, key.scope].id: self._translator.write(value)
+            for key, value in values.items()
+        }
 
     def _is_unknown(self, candidate: Variable | Variadic | DTypeVariable) -> bool:
         return (candidate.name, candidate.scope) in self._unknowns
@@ -227,9 +262,17 @@ class _Matcher:
         for subject, wanted, given in self._dtypes:
             if isinstance(given, DTypeVariable) and not given.name:
                 continue
-            if isinstance(wanted, DTypeVariable) and wanted not in solved and (not wanted.name or self._is_unknown(wanted)):
-                if not set(given.choices if isinstance(given, DTypeVariable) else [given]) <= set(wanted.choices):
-                    raise DTypeError(f"{subject} must be one of {', '.join(map(repr, wanted.choices))}, not {given!r}")
+            if (
+                isinstance(wanted, DTypeVariable)
+                and wanted not in solved
+                and (not wanted.name or self._is_unknown(wanted))
+            ):
+                if not set(given.choices if isinstance(given, DTypeVariable) else [given]) <= set(
+                    wanted.choices
+                ):
+                    raise DTypeError(
+                        f"{subject} must be one of {', '.join(map(repr, wanted.choices))}, not {given!r}"
+                    )
                 if wanted.name:
                     solved[wanted] = given
                 continue

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 
 from mypy.types import Instance, LiteralType, ProperType, TupleType, Type, UnionType, get_proper_type
 
-from shaped.mypy.queries import has_size_parameters, is_arithmetic, is_int, is_size_variable, is_static_size, is_tensor, walk
+from shaped.mypy.queries import (
+    has_size_parameters,
+    is_arithmetic,
+    is_int,
+    is_size_variable,
+    is_static_size,
+    is_tensor,
+    walk,
+)
 from shaped.mypy.translation import Translator
 from shaped.shapes.dims import DYNAMIC, differ
 
@@ -41,7 +49,9 @@ def _with_spellings(result: ProperType, spellings: list[ProperType], translator:
         sizes = [(translator.read_dim(each), each) for each in rivals]
         equal = [each for other, each in sizes if other == size]
         if not equal and not isinstance(result, LiteralType):
-            equal = [each for other, each in sizes if DYNAMIC not in (size, other) and not differ(size, other)]
+            equal = [
+                each for other, each in sizes if DYNAMIC not in (size, other) and not differ(size, other)
+            ]
         return equal[0] if equal else result
     if isinstance(result, Instance) and result.args:
         return result.copy_modified(args=inside(result.args))

@@ -79,7 +79,10 @@ class Translator:
         if isinstance(proper, LiteralType):
             return Opaque() if proper.is_enum_literal() else proper.value
         if isinstance(proper, TypeVarType):
-            return self.read_dim(proper) if is_size_variable(proper) else self.read(proper.upper_bound)
+            if is_size_variable(proper):
+                return self.read_dim(proper)
+            bound = self.read(proper.values[0] if proper.values else proper.upper_bound)
+            return self.read_dtype(proper) if isinstance(bound, type | DTypeVariable) else bound
         if isinstance(proper, TupleType):
             return self.read_items(proper.items)
         if isinstance(proper, NoneType):
@@ -139,9 +142,12 @@ class Translator:
         return choices[0] if len(choices) == 1 else DTypeVariable("", "", choices)
 
     def read_tensor(self, tensor: Instance) -> StaticTensor:
-        if tensor.type.fullname != names.TENSOR:
-            tensor = map_instance_to_supertype(tensor, self.info(names.TENSOR))
-        return StaticTensor(self.read_dtype(tensor.args[0]), self.read_shape(tensor.args[1:]))
+        dtype, *dims = self.as_tensor(tensor).args
+        return StaticTensor(self.read_dtype(dtype), self.read_shape(dims))
+
+    def as_tensor(self, tensor: Instance) -> Instance:
+        """An instance of a subclass, such as `Parameter`, as the `Tensor` that it is."""
+        return map_instance_to_supertype(tensor, self.info(names.TENSOR))
 
     def _remember(self, type_variable: TypeVarLikeType) -> tuple[str, str]:
         key = identity(type_variable)
@@ -165,6 +171,8 @@ class Translator:
             return self.read_tensor(instance)
         if is_arithmetic(instance):
             return self.read_dim(instance)
+        if info.module_name == names.DTYPES:
+            return self.read_dtype(instance)
         if info.fullname == "builtins.bool":
             return Either(False, True)
         if info.has_base("builtins.int"):
@@ -188,6 +196,8 @@ class Translator:
             # This is how a bare `Mul[H, K]` is annotated: see `annotations.py`.
             return self.read_dim(computed[0])
         values = [self.read(member) for member in members]
+        if any(isinstance(member, AnyType) for member in members) and any(map(is_dim, values)):
+            return DYNAMIC  # A size that is not known: see `attributes.py`.
         if len(values) == 1:
             return values[0]
         if all(map(is_dim, values)):
@@ -207,13 +217,17 @@ class Translator:
             bound = get_proper_type(instance.values[0])
         if isinstance(bound, Instance) and bound.type.fullname == names.SHAPE:
             return self.read_shape(bound.args)
-        if isinstance(bound, AnyType) or (isinstance(bound, Instance) and bound.type.module_name == names.DTYPES):
+        if isinstance(bound, AnyType) or (
+            isinstance(bound, Instance) and bound.type.module_name == names.DTYPES
+        ):
             return self.read_dtype(instance)
         return Opaque()
 
     def write(self, value: object) -> Type:
         if isinstance(value, StaticTensor):
-            return Instance(self.info(names.TENSOR), [self.write_dtype(value.dtype), *self.write_items(value.shape)])
+            return Instance(
+                self.info(names.TENSOR), [self.write_dtype(value.dtype), *self.write_items(value.shape)]
+            )
         if isinstance(value, bool | int | str):
             return LiteralType(value, self.instance(f"builtins.{type(value).__name__}"))
         if isinstance(value, Symbolic):
@@ -224,6 +238,8 @@ class Translator:
             return TupleType(self.write_items(value), self.instance("builtins.tuple", ANY))
         if isinstance(value, DTypeVariable) or (isinstance(value, type) and issubclass(value, DType)):
             return self.write_dtype(value)
+        if value == Either(False, True):
+            return self.instance("builtins.bool")
         return NoneType() if value is None else ANY
 
     def write_items(self, values: Iterable[object]) -> list[Type]:

@@ -11,7 +11,7 @@ from typing import Final, TypeAlias, TypeGuard
 from shaped import dtypes
 from shaped.dtypes import DType
 from shaped.shapes.dims import Dim, Symbolic
-from shaped.shapes.solving import Pattern, Variadic
+from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ StaticDType: TypeAlias = type[DType] | DTypeVariable
 class StaticTensor:
     dtype: StaticDType
     shape: Pattern
+
+
+UNKNOWN_TENSOR: Final = StaticTensor(ANY_DTYPE, (UNKNOWN_RANK,))
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import operator
 import typing
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, Literal, TypeVar, TypeVarTuple, get_args, get_origin
 
 from shaped.errors import ShapeError
 from shaped.markers import Shape
 from shaped.shapes.arithmetic import OPERATIONS
-from shaped.shapes.dims import DYNAMIC, Dim, variable
+from shaped.shapes.dims import DYNAMIC, Dim, Symbolic, variable
 
 
 def spelled_dims(call: str, form: Any) -> tuple[Dim | EllipsisType, ...]:
@@ -18,6 +19,15 @@ def spelled_dims(call: str, form: Any) -> tuple[Dim | EllipsisType, ...]:
         form = get_args(form)
     entries = form if isinstance(form, tuple) else (form,)
     return tuple(... if _is_variadic(entry) else _dim(call, entry) for entry in entries)
+
+
+def require_inferable(unseen: Sequence[object]) -> None:
+    """Refuse a reshape to several dims that are spelled as types: a run can work out only one."""
+    if len(unseen) > 1 or not all(isinstance(dim, Symbolic) for dim in unseen):
+        raise ShapeError(
+            f"cannot reshape to a shape with {' and '.join(map(str, unseen))}: a run can work out only one size "
+            "that is not a constant; pass the sizes themselves, as in reshape_like((b, t * d))"
+        )
 
 
 def _is_variadic(entry: Any) -> bool:
@@ -41,4 +51,6 @@ def _dim(call: str, entry: Any) -> Dim:
         return DYNAMIC
     if not isinstance(entry, bool | type) and hasattr(entry, "__index__"):
         return operator.index(entry)
-    raise ShapeError(f"cannot {call} to a dim of {entry!r}: a dim is L[n], int, a TypeVar or their arithmetic")
+    raise ShapeError(
+        f"cannot {call} to a dim of {entry!r}: a dim is L[n], int, a TypeVar or their arithmetic"
+    )

@@ -6,6 +6,7 @@ that op's rule the types of its weights, so mypy and the run time word a refusal
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeAlias
 
 from shaped.dtypes import FLOATS, DType, boolean, f32
@@ -352,4 +353,10 @@ LAYERS: dict[str, Rule] = {
 CHAINS: dict[str, Callable[[TensorType, TensorType], TensorType]] = {
     "Sequential": lambda x, output: output,
     "Residual": rules.add,
+}
+
+# What a container makes of the outputs of its branches.
+BRANCHES: dict[str, Callable[..., TensorType | tuple[TensorType, ...]]] = {
+    "SplitInto": lambda *outputs: outputs,
+    "AddInto": lambda *outputs: reduce(rules.add, outputs),
 }

@@ -40,6 +40,7 @@ from shaped.shapes.rules.creation import (
     zeros,
     zeros_like,
 )
+from shaped.shapes.rules.gradient import backward
 from shaped.shapes.rules.indexing import (
     embedding,
     gather,
@@ -173,6 +174,7 @@ __all__ = [
     "argsort",
     "avg_pool1d",
     "avg_pool2d",
+    "backward",
     "batch_norm",
     "binary_cross_entropy_with_logits",
     "bitwise_and",
