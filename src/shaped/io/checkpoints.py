@@ -34,7 +34,7 @@ class _RandomState(Stateful):
         self._generator.set_state(matched["state"])
 
 
-def save_checkpoint(path: AnyPath, /, *, step: int = 0, **parts: Part) -> None:
+def save_checkpoint(path: AnyPath, parts: Mapping[str, Part], *, step: int = 0) -> None:
     """Write the state of each part, and of the default generator, atomically. Under MPI only rank 0 writes.
 
     A part is a module, an optimizer, a schedule, an EMA, batches or a generator, under a name of your choice.
@@ -43,8 +43,8 @@ def save_checkpoint(path: AnyPath, /, *, step: int = 0, **parts: Part) -> None:
     >>> path = getfixture("tmp_path") / "run.safetensors"
     >>> model = sh.nn.Linear(2, 2)
     >>> optimizer = sh.optim.Adam(model.parameters())
-    >>> save_checkpoint(path, step=300, model=model, optimizer=optimizer)
-    >>> load_checkpoint(path, model=model, optimizer=optimizer)
+    >>> save_checkpoint(path, {"model": model, "optimizer": optimizer}, step=300)
+    >>> load_checkpoint(path, {"model": model, "optimizer": optimizer})
     300
     """
     if isinstance(step, bool) or not isinstance(step, int | np.integer):
@@ -62,7 +62,7 @@ def save_checkpoint(path: AnyPath, /, *, step: int = 0, **parts: Part) -> None:
     save_safetensors(path, tensors, {**metadata, "crc32": _checksum(tensors)})
 
 
-def load_checkpoint(path: AnyPath, /, *, max_bytes: int | None = None, **parts: Part) -> int:
+def load_checkpoint(path: AnyPath, parts: Mapping[str, Part], *, max_bytes: int | None = None) -> int:
     """Restore every part that is named, and the default generator, or else none. Returns the saved `step`.
 
     Parts of the file that are not named are left alone. Under MPI every rank must call this.
@@ -91,9 +91,13 @@ def load_checkpoint(path: AnyPath, /, *, max_bytes: int | None = None, **parts: 
 
 
 def _with_random_state(parts: Mapping[str, Part]) -> dict[str, Stateful]:
+    if not isinstance(parts, Mapping):
+        raise TypeError(
+            f"cannot make a checkpoint of a {type(parts).__name__}: name it, as in {{'model': model}}"
+        )
     stateful: dict[str, Stateful] = {}
     for name, part in parts.items():
-        if name in ("random", "step", "max_bytes") or not name.isidentifier():
+        if name == "random" or not (isinstance(name, str) and name.isidentifier()):
             raise ValueError(f"cannot name a part of a checkpoint {name!r}: choose another identifier")
         if not isinstance(part, Stateful | Generator):
             raise TypeError(

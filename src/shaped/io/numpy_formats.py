@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING
 
 from numpy.lib import format as npy
@@ -29,7 +30,8 @@ def save_npy(path: AnyPath, tensor: AnyTensor) -> None:
     """
     array = to_array(tensor)
     with replacing(path) as partial, open(partial, "wb") as file:
-        npy.write_array(file, array, allow_pickle=False)
+        # Given a real file, NumPy writes it in C, and loses the cause of a failure.
+        npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
 
 def load_npy(path: AnyPath, *, max_bytes: int | None = None) -> AnyTensor:
@@ -91,8 +93,6 @@ def _open(name: str) -> "ZipFile":
 def _members(archive: "ZipFile", archive_size: int) -> "dict[str, ZipInfo]":
     import zipfile
 
-    if any(name.endswith("data.pkl") for name in archive.namelist()):
-        raise ValueError("it is a PyTorch pickle, which is never loaded; save it as safetensors")
     members: dict[str, ZipInfo] = {}
     for member in archive.infolist():
         name = member.filename

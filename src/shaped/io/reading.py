@@ -61,10 +61,13 @@ def _format_of(name: str) -> str:
     if not stat.S_ISREG(mode):
         return "a folder" if stat.S_ISDIR(mode) else "not a regular file"
     with open(name, "rb") as file:
-        start = file.read(32)
+        start = file.read(512)
     # safetensors has no magic, and its header's length can look like anyone's.
     if start[4:9] == b"\0\0\0\0{":
         return "safetensors"
+    first_in_zip = start[30 : 30 + int.from_bytes(start[26:28], "little")]
+    if start.startswith(b"PK") and first_in_zip.endswith(b"/data.pkl"):
+        return "a PyTorch pickle, which is never loaded; save it as safetensors"
     known = (kind for magic, kind in _MAGIC.items() if start.startswith(magic))
     return next(known, "of an unknown format" if start else "empty")
 

@@ -75,13 +75,20 @@ def load_with_metadata(path: AnyPath, max_bytes: int | None) -> tuple[dict[str, 
 
 
 def _open(name: str) -> Any:
-    from safetensors import safe_open
+    from safetensors import SafetensorError, safe_open
 
     with open(name, "rb") as file:
         header, size = int.from_bytes(file.read(8), "little"), os.fstat(file.fileno()).st_size
     if 8 + header > size:
         raise ValueError(f"it is cut short: its header takes {header:,} bytes, and the file has {size:,}")
-    return safe_open(name, framework="numpy")
+    try:
+        return safe_open(name, framework="numpy")
+    except SafetensorError as error:
+        if "not fully covered" in str(error):
+            raise ValueError(
+                f"it is cut short or too long: its header does not describe {size:,} bytes"
+            ) from None
+        raise
 
 
 def _bytes(stored: Any) -> int:

@@ -1,0 +1,103 @@
+"""The pretrained examples agree with their reference implementations."""
+
+import gpt2_generate
+import numpy as np
+import pytest
+import resnet_classify
+import safetensors.torch
+import sentence_embeddings
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+import shaped as sh
+
+
+def assert_agrees(ours, theirs):
+    wanted = theirs.detach().numpy()
+    assert ours.shape == wanted.shape
+    assert np.abs(ours.numpy() - wanted).max() <= 1e-4 * np.abs(wanted).max()
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(gpt2_generate.MODEL).eval()
+    prompt = gpt2_generate.load_tokenizer().encode("In 1815, the city of Vienna").ids
+    return gpt2_generate.load(capacity=32), theirs, prompt
+
+
+def test_gpt2_logits_through_the_cache(gpt2, mode):
+    model, theirs, prompt = gpt2
+    wanted = theirs(torch.tensor([prompt])).logits[0]
+    logits = mode(lambda tokens, positions: model.logits(model(tokens, positions)))
+    tokens, positions = sh.tensor(prompt), sh.arange(len(prompt))
+    assert_agrees(model.logits(model(tokens[:4], positions[:4])), wanted[:4])
+    for at in range(4, len(prompt)):
+        assert_agrees(logits(tokens[at : at + 1], positions[at : at + 1]), wanted[at : at + 1])
+
+
+def test_gpt2_greedy_tokens_under_jit(gpt2):
+    model, theirs, prompt = gpt2
+    wanted = theirs.generate(torch.tensor([prompt]), max_new_tokens=20, do_sample=False)[
+        0, len(prompt) :
+    ].tolist()
+    for _ in range(2):  # what the first text left in the cache must not matter
+        assert list(gpt2_generate.generate(model, prompt, 20)) == wanted
+        list(gpt2_generate.generate(model, [13], 3))
+    with pytest.raises(ValueError, match="holds 32"):
+        list(gpt2_generate.generate(model, prompt, 32))
+
+
+def test_sentence_embeddings(mode):
+    sentences = [*sentence_embeddings.EXAMPLES, "", "Größe? 日本語"]
+    batch = transformers.AutoTokenizer.from_pretrained(sentence_embeddings.MODEL)(
+        sentences, padding=True, return_tensors="pt"
+    )
+    hidden = (
+        transformers.AutoModel.from_pretrained(sentence_embeddings.MODEL).eval()(**batch).last_hidden_state
+    )
+    mask = batch["attention_mask"][:, :, None]
+    wanted = torch.nn.functional.normalize((hidden * mask).sum(1) / mask.sum(1))
+    model = sentence_embeddings.load()
+    found = mode(lambda *inputs: model(*inputs))(
+        *sentence_embeddings.tokenize(sentence_embeddings.load_tokenizer(), sentences)
+    )
+    assert_agrees(found, wanted)
+    assert (found[0] @ found[1]).item() > (found[0] @ found[2]).item() + 0.2
+
+
+def reference_resnet(images):
+    weights = safetensors.torch.load_file(hf_hub_download(resnet_classify.MODEL, "model.safetensors"))
+
+    def unit(x, conv, norm, stride):
+        kernel = weights[f"{conv}.weight"]
+        x = torch.nn.functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
+        names = ("running_mean", "running_var", "weight", "bias")
+        return torch.nn.functional.batch_norm(x, *[weights[f"{norm}.{name}"] for name in names])
+
+    x = torch.nn.functional.max_pool2d(unit(images, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for at in [f"layer{stage}.{block}" for stage in (1, 2, 3, 4) for block in (0, 1)]:
+        halves = f"{at}.downsample.0.weight" in weights
+        inner = unit(x, f"{at}.conv1", f"{at}.bn1", 2 if halves else 1).relu()
+        shortcut = unit(x, f"{at}.downsample.0", f"{at}.downsample.1", 2) if halves else x
+        x = (unit(inner, f"{at}.conv2", f"{at}.bn2", 1) + shortcut).relu()
+    return torch.nn.functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
+
+
+def test_resnet(mode):
+    photos = [Image.fromarray(load_sample_image(name)) for name in ("flower.jpg", "china.jpg")]
+    images = sh.stack([resnet_classify.prepare(each) for each in photos])
+    model = resnet_classify.load()
+    logits = mode(lambda images: model(images))(images)
+    assert_agrees(logits, reference_resnet(torch.from_dlpack(images)))
+    assert resnet_classify.load_class_names()[int(logits[0].argmax())] == "daisy"
+
+
+@pytest.mark.parametrize("kind", ["L", "P", "RGBA", "CMYK"])
+def test_any_kind_of_image_is_prepared(kind):
+    wanted = resnet_classify.prepare(Image.new("RGB", (300, 300), "white"))
+    assert (
+        resnet_classify.prepare(Image.new("RGB", (5, 900), "white").convert(kind)).tolist() == wanted.tolist()
+    )
