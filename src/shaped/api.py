@@ -1,6 +1,5 @@
 """Every public name of `shaped`."""
 
-from shaped import data, distributed, io, nn, optim
 from shaped.autograd.backward import backward
 from shaped.autograd.explain import explain, to_graphviz
 from shaped.autograd.gradients import Gradients
@@ -245,10 +244,8 @@ __all__ = [
     "cos",
     "cross_entropy",
     "cumsum",
-    "data",
     "default_generator",
     "detach",
-    "distributed",
     "div",
     "dropout",
     "dynamic",
@@ -288,7 +285,6 @@ __all__ = [
     "index",
     "index_put",
     "interpolate",
-    "io",
     "isfinite",
     "isinf",
     "isnan",
@@ -320,7 +316,6 @@ __all__ = [
     "nan_to_num",
     "ne",
     "neg",
-    "nn",
     "no_grad",
     "nonzero",
     "normal",
@@ -328,7 +323,6 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
-    "optim",
     "pad",
     "permutation",
     "permute",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Never, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, Never, NoReturn, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,11 @@ from shaped.functional.annotations import DT, Dims, TensorOf
 
 # `x == None` and the like are left to Python. An array or a list is refused, not just found unequal.
 _COMPARABLE: Any = (Value, int, float, np.generic, np.ndarray, list)
+
+Rows = TypeVarTuple("Rows")
+Batch = TypeVarTuple("Batch")
+Inner = TypeVar("Inner", bound=int)
+Columns = TypeVar("Columns", bound=int)
 
 
 class Tensor(Value, Generic[DT, *Dims]):
@@ -158,6 +163,9 @@ class Tensor(Value, Generic[DT, *Dims]):
     def __iter__(self) -> Iterator[TensorOf[DT]]:
         return map(self._snapshot().__getitem__, range(len(self)))
 
+    def __contains__(self, value: float) -> bool:
+        return bool((self == value).any())
+
     def __setitem__(self, key: Never, value: Never) -> NoReturn:
         raise TypeError(
             "cannot assign to elements: tensors are immutable; x.index_put(key, value) makes a copy"
@@ -226,7 +234,22 @@ class Tensor(Value, Generic[DT, *Dims]):
     __neg__ = unary.neg
     __abs__ = unary.abs
     __invert__ = unary.bitwise_not
-    __matmul__ = products.matmul
+    if TYPE_CHECKING:
+        # As a method, which solves `Inner` from `self` first: as a function, checkers join two sizes to int.
+        @overload
+        def __matmul__(
+            self: Tensor[DT, *Rows, Inner], other: Tensor[DT, Inner, Columns]
+        ) -> Tensor[DT, *Rows, Columns]: ...
+        @overload
+        def __matmul__(
+            self: Tensor[DT, *Rows, Inner], other: Tensor[DT, *Batch, Inner, Columns]
+        ) -> TensorOf[DT]: ...
+        @overload
+        def __matmul__(self: Tensor[DT, *Rows, Inner], other: Tensor[DT, Inner]) -> Tensor[DT, *Rows]: ...
+        def __matmul__(self: Any, other: Any) -> Any: ...
+
+    else:
+        __matmul__ = products.matmul
     __add__ = arithmetic.add
     __sub__ = arithmetic.sub
     __mul__ = arithmetic.mul

@@ -6,7 +6,7 @@ from shaped.autograd.gradients import Gradients
 from shaped.autograd.graph import ancestry
 from shaped.core.modes import recording
 from shaped.core.value import AnyTensor, Record, Value, wrap
-from shaped.errors import GradientError
+from shaped.errors import DTypeError, GradientError, ShapeError
 from shaped.ops.reduction import sum_to
 from shaped.ops.views import filled
 from shaped.shapes.rules import gradient as rule

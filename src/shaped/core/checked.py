@@ -22,6 +22,7 @@ def checked(function: F) -> F:
     The function gets Python numbers in place of NumPy's scalars.
     """
     rule = getattr(rules, function.__name__)
+    rule.__qualname__ = function.__name__  # Python names it when an argument is missing or unknown.
     accepted: set[object] = set()
 
     @wraps(function)

@@ -53,7 +53,7 @@ def apply_binary(
     if not isinstance(result, Value) or (result.dtype, result.shape) != (wanted.dtype, wanted.shape):
         given = f"{result.dtype} {result.shape}" if isinstance(result, Value) else type(result).__name__
         raise DTypeError(f"cannot call apply_binary: its op gave {given}, not {wanted.dtype} {wanted.shape}")
-    return result
+    return result._snapshot()
 
 
 def _each_pair(xp: Any, x: Array, y: Array, function: Callable[[Any, Any], float], dtype: Any) -> Array:

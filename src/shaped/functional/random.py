@@ -20,7 +20,7 @@ from shaped.functional.generator import Generator, next_key
 from shaped.functional.operands import in_full_precision
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast, scalar_like
-from shaped.ops.random_bits import BITS, KEY
+from shaped.ops.random_bits import BITS, DRAWN, KEY
 from shaped.ops.views import Sizes
 
 if TYPE_CHECKING:
@@ -163,7 +163,8 @@ def permutation(count: int, *, device: Place = None, generator: Generator | None
 def _categorical(logits: AnyTensor, key: AnyTensor, axis: int) -> AnyTensor:
     """The Gumbel-max trick. The noise is f64, so that rare classes of a large vocabulary get their share."""
     waiting = -(1 - _unit(key, logits.shape, f64).maximum(2.0**-53)).log()
-    return reduction.argmax(cast(logits, f64) - waiting.log(), axis)
+    choice = reduction.argmax(cast(logits, f64) - waiting.log(), axis)
+    return apply(DRAWN, (choice, reduction.maximum(logits, (axis,))))
 
 
 @checked

@@ -20,6 +20,7 @@ from shaped.functional.operands import as_tensor, signature_of
 from shaped.ops import indexing, views
 from shaped.ops.views import Ranges, Sizes
 from shaped.shapes import rules, subscripts
+from shaped.shapes.broadcasting import require_stretch
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -157,7 +158,7 @@ def index_put(
         spread = views.reshape(mask._snapshot(), shape + (1,) * (x.ndim - len(shape)))
         return spread.where(x + given if accumulate else given, x)
     plan, positions = _resolved("index_put", x, entries)
-    rules.broadcast_like(given._signature, plan.shape)
+    require_stretch("index_put", "the value", given._signature, plan.shape, like)
     updated = _updated(
         _viewed(x, plan), plan, positions, views.broadcast(given, plan.shape), bool(accumulate)
     )

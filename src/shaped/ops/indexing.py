@@ -59,6 +59,19 @@ def _scatter_to_x(
     return grad if add else scatter(grad, index, views.filled(grad, 0, values.shape), axis, add=False)
 
 
+def _scatter_to_values(
+    grad: AnyTensor, out: AnyTensor, x: AnyTensor, index: AnyTensor, values: AnyTensor, axis: int, add: bool
+) -> AnyTensor:
+    if add:
+        return gather(grad, index, axis)
+    # A value that a later one overwrote has no effect.
+    count = index.shape[axis]
+    turns = views.reshape(views.iota(count, x.device), views.resized((1,) * x.ndim, axis, count))
+    blank = views.filled(turns, 0, views.resized(index.shape, axis, x.shape[axis]))
+    last = scatter(blank, index, views.broadcast(turns, index.shape), axis, add=False)
+    return (gather(last, index, axis) == turns).where(gather(grad, index, axis), 0)
+
+
 BOUNDED = Op(
     "index",
     lambda index, *_: TensorType(i64, index.shape),
@@ -80,11 +93,7 @@ SCATTER = Op(
     "scatter",
     lambda x, *_: x,
     _scatter,
-    derivative=(
-        _scatter_to_x,
-        None,
-        lambda grad, out, x, index, values, axis, add: gather(grad, index, axis),
-    ),
+    derivative=(_scatter_to_x, None, _scatter_to_values),
 )
 
 

@@ -4,6 +4,7 @@ A stream of 64-bit keys is SplitMix64. Within one draw, positions are hashed in 
 of MurmurHash3's finaliser, each under half of the key.
 """
 
+import math
 from typing import Any
 
 from shaped.core.device import Array
@@ -32,5 +33,13 @@ def _bits(xp: Any, position: Array, key: Array) -> Array:
     return _scrambled(inner ^ (key >> 32).astype(xp.uint32)) + inner
 
 
+def _drawn(xp: Any, choice: Array, peak: Array) -> Array:
+    if xp.any(~(peak > -math.inf)):
+        raise ValueError("cannot call categorical on a row of logits that holds NaN, or only -inf")
+    return choice
+
+
 KEY = Op("random_key", lambda state: state, _key, elementwise=True)
 BITS = Op("random_bits", lambda position, key: TensorType(u32, position.shape), _bits, elementwise=True)
+# A categorical draw as it is, if the greatest logit of its row shows that there was something to choose.
+DRAWN = Op("categorical", lambda choice, peak: choice, _drawn, elementwise=True, may_raise=lambda *_: True)

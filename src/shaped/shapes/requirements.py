@@ -86,6 +86,12 @@ def require_fraction(call: str, name: str, value: object) -> None:
         raise ValueError(f"cannot call {call} with {name}={value}: it must be between 0 and 1")
 
 
+def require_not_negative(call: str, name: str, value: object) -> None:
+    require_number(call, value)
+    if isinstance(value, int | float) and not value >= 0:
+        raise ValueError(f"cannot call {call} with {name}={value}: it must be at least 0")
+
+
 def require_choice(call: str, name: str, value: object, *choices: str) -> None:
     if value not in choices:
         raise ValueError(f"cannot call {call} with {name}={value!r}: choose from {', '.join(choices)}")

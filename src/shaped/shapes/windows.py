@@ -30,5 +30,6 @@ def window_count(
     room = size + 2 * padding - reach + (stride - 1 if ceil_mode else 0)
     if size == 0 or below(room, 0):
         raise refusal(call, f"a kernel that spans {reach} does not fit in {size} with padding {padding}", x)
-    count = room // stride + 1
-    return count - 1 if ceil_mode and below(size + padding - 1, (count - 1) * stride) else count
+    if ceil_mode and below(reach, padding + stride):
+        room = size + padding - 1
+    return room // stride + 1

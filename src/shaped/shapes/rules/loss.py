@@ -10,7 +10,7 @@ from shaped.shapes.requirements import (
     require_alike,
     require_choice,
     require_fraction,
-    require_number,
+    require_not_negative,
     require_rank,
     require_shape,
     require_size,
@@ -32,12 +32,6 @@ def _paired(call: str, x: TensorType, target: TensorType) -> TensorType:
     return TensorType(dtype, tuple(map(merge, x.shape, target.shape)))
 
 
-def _require_not_negative(call: str, name: str, value: Scalar) -> None:
-    require_number(call, value)
-    if isinstance(value, int | float) and not value >= 0:
-        raise ValueError(f"cannot call {call} with {name}={value}: it must be at least 0")
-
-
 def mse_loss(x: TensorType, target: TensorType, *, reduction: str = "mean") -> TensorType:
     return _reduced("mse_loss", _paired("mse_loss", x, target), reduction)
 
@@ -57,14 +51,14 @@ def mae_loss(x: TensorType, target: TensorType) -> TensorType:
 def huber_loss(
     x: TensorType, target: TensorType, *, reduction: str = "mean", delta: Scalar = 1.0
 ) -> TensorType:
-    _require_not_negative("huber_loss", "delta", delta)
+    require_not_negative("huber_loss", "delta", delta)
     return _reduced("huber_loss", _paired("huber_loss", x, target), reduction)
 
 
 def smooth_l1_loss(
     x: TensorType, target: TensorType, *, reduction: str = "mean", beta: Scalar = 1.0
 ) -> TensorType:
-    _require_not_negative("smooth_l1_loss", "beta", beta)
+    require_not_negative("smooth_l1_loss", "beta", beta)
     return _reduced("smooth_l1_loss", _paired("smooth_l1_loss", x, target), reduction)
 
 

@@ -8,6 +8,7 @@ from shaped.shapes.requirements import (
     refusal,
     require_fit,
     require_fraction,
+    require_not_negative,
     require_number,
     require_size,
     require_tensor,
@@ -29,6 +30,8 @@ def uniform(
 ) -> TensorType:
     require_number("uniform", low)
     require_number("uniform", high)
+    if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+        raise ValueError(f"cannot call uniform: low={low} is above high={high}")
     return created("uniform", shape, dtype, requires_grad, FLOATS)
 
 
@@ -43,7 +46,7 @@ def normal(
     generator: object = None,
 ) -> TensorType:
     require_number("normal", mean)
-    require_number("normal", std)
+    require_not_negative("normal", "std", std)
     return created("normal", shape, dtype, requires_grad, FLOATS)
 
 

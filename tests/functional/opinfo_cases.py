@@ -1,0 +1,189 @@
+"""How each of PyTorch's OpInfo entries is spelled here. Each function takes PyTorch's arguments."""
+
+import operator
+
+import shaped as sh
+
+
+class NotShared(Exception):
+    """The sample uses an option that `shaped` does not have."""
+
+
+def refuse(*options):
+    if any(option is not None and option is not False for option in options):
+        raise NotShared
+
+
+def reduction(op):
+    def call(x, dim=None, keepdim=False, dtype=None):
+        refuse(dtype, dim in ((), []))
+        return op(x, dim, keepdim)
+
+    return call
+
+
+def spread(op):
+    def call(x, dim=None, unbiased=True, keepdim=False, correction=None):
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
+        refuse(dim in ((), []))
+        return op(x, dim, keepdim, correction=int(unbiased) if correction is None else correction)
+
+    return call
+
+
+def along(op):
+    return lambda x, dim, dtype=None: refuse(dtype) or op(x, dim)
+
+
+def scaled(op):
+    return lambda x, other, alpha=1: op(x, other if alpha == 1 else other * alpha)
+
+
+def plain_loss(op):
+    return lambda x, target, size_average=None, reduce=None, **options: (
+        refuse(size_average, reduce) or op(x, target, **options)
+    )
+
+
+def interpolate(
+    x, size=None, scale_factor=None, mode="nearest", align_corners=None, recompute_scale_factor=None
+):
+    refuse(recompute_scale_factor)
+    return sh.interpolate(x, size, scale_factor, mode, bool(align_corners))
+
+
+def avg_pool(op):
+    def call(x, *args, divisor_override=None, **options):
+        refuse(divisor_override, *args[5:])
+        return op(x, *[None if each == () else each for each in args[:5]], **options)
+
+    return call
+
+
+def adaptive(op):
+    def call(x, size, return_indices=False):
+        refuse(return_indices)
+        sizes = size if isinstance(size, tuple | list) else (size, size)
+        return op(x, [own if each is None else each for each, own in zip(sizes, x.shape[-2:], strict=True)])
+
+    return call
+
+
+def embedding(weight, x, padding_idx=None, **options):
+    refuse(options.get("max_norm"), options.get("scale_grad_by_freq"), options.get("sparse"))
+    return sh.embedding(x, weight, padding_idx)
+
+
+def batch_norm(x, mean, variance, weight=None, bias=None, training=False, momentum=0.1, eps=1e-5):
+    refuse(x.shape == (0,))
+    running = (None, None) if training else (mean, variance)
+    return sh.batch_norm(x, *running, weight, bias, training, eps=eps)
+
+
+def attention(query, key, value, dropout_p=0.0, **options):
+    refuse(dropout_p > 0)
+    return sh.scaled_dot_product_attention(query, key, value, **options)
+
+
+def sizes(arguments):
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+
+
+def expand(x, *shape):
+    shape = sizes(shape)
+    return x.broadcast_like([x.shape[i - len(shape)] if n == -1 else n for i, n in enumerate(shape)])
+
+
+def topk(x, k, dim=-1, largest=True, sorted=True):
+    refuse(x.dtype is sh.i64)  # PyTorch leaves the order of ties open.
+    return x.topk(k, dim, largest)
+
+
+def concat(tensors, dim=0):
+    refuse(any(x.shape == (0,) for x in tensors))
+    return sh.concat(tensors, dim)
+
+
+def pad(x, widths, mode="constant", value=None):
+    return x.pad(widths, mode, value or 0)
+
+
+SAME = """abs neg sign square floor ceil round trunc sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid
+isnan isinf isfinite bitwise_not bitwise_and bitwise_or bitwise_xor mul fmod pow minimum maximum eq ne gt ge
+lt le clamp nan_to_num masked_fill unsqueeze transpose tril triu matmul gather scatter_add select"""
+FUNCTIONAL = """relu silu leaky_relu prelu gelu linear conv1d conv2d conv_transpose1d conv_transpose2d
+layer_norm group_norm rms_norm cross_entropy"""
+LOSSES = "mse_loss l1_loss huber_loss smooth_l1_loss kl_div binary_cross_entropy_with_logits"
+
+CASES = {
+    **{name: getattr(sh, name) for name in SAME.split()},
+    **{f"nn.functional.{name}": getattr(sh, name) for name in FUNCTIONAL.split()},
+    **{f"nn.functional.{name}": plain_loss(getattr(sh, name)) for name in LOSSES.split()},
+    **{
+        name: reduction(getattr(sh, name))
+        for name in ("sum", "mean", "prod", "any", "all", "argmax", "argmin", "logsumexp")
+    },
+    **{name: along(getattr(sh, name)) for name in ("softmax", "log_softmax", "cumsum")},
+    **{
+        f"nn.functional.interpolate/{mode}": interpolate
+        for mode in ("nearest", "linear", "bilinear", "trilinear")
+    },
+    **{
+        f"nn.functional.pad/{mode}": pad
+        for mode in ("constant", "reflect", "replicate", "replicate_negative", "circular")
+    },
+    "add": scaled(sh.add),
+    "sub": scaled(sh.sub),
+    "div/no_rounding_mode": sh.div,
+    "floor_divide": sh.floor_divide,
+    "remainder": sh.rem,
+    "reciprocal": sh.recip,
+    "__rsub__": lambda x, other: other - x,
+    "__rpow__": lambda x, other: other**x,
+    "amax": reduction(sh.max),
+    "amin": reduction(sh.min),
+    "var": spread(sh.var),
+    "std": spread(sh.std),
+    "where": lambda x, condition, other: sh.where(condition, x, other),
+    "sort": lambda x, dim=-1, descending=False, stable=None: x.sort(dim, descending),
+    "argsort": lambda x, dim=-1, descending=False, stable=None: x.argsort(dim, descending),
+    "topk": topk,
+    "reshape": lambda x, *shape: x.reshape_like(sizes(shape)),
+    "permute": lambda x, *axes: x.permute(*sizes(axes)),
+    "flatten": lambda x, start_dim=0, end_dim=-1: x.flatten(start_dim, end_dim),
+    "unflatten": sh.unflatten,
+    "squeeze/multiple": sh.squeeze,
+    "expand": expand,
+    "flip": lambda x, dims: x.flip(dims),
+    "roll": lambda x, shifts, dims=None: x.roll(shifts, dims),
+    "repeat": lambda x, *counts: x.repeat(*sizes(counts)),
+    "repeat_interleave": lambda x, repeats, dim=None, output_size=None: (
+        refuse(dim is None, isinstance(repeats, sh.Tensor)) or x.repeat_interleave(repeats, dim)
+    ),
+    "cat": concat,
+    "stack": lambda tensors, dim=0: sh.stack(tensors, dim),
+    "split": sh.split,
+    "split/list_args": sh.split,
+    "chunk": sh.chunk,
+    "unbind": lambda x, dim=0: x.unbind(dim),
+    "__getitem__": operator.getitem,
+    "index_put": lambda x, key, values, accumulate=False: x.index_put(tuple(key), values, accumulate),
+    "index_select": lambda x, dim, index: x.select(dim, index.flatten()),
+    "scatter": lambda x, dim, index, src, reduce=None: (
+        refuse(reduce, not isinstance(src, sh.Tensor)) or x.scatter(dim, index, src)
+    ),
+    "nonzero": lambda x, as_tuple=False: refuse(as_tuple) or x.nonzero(),
+    "einsum": lambda operands, equation: sh.einsum(equation, *operands),
+    "nn.functional.one_hot": lambda x, num_classes=-1: refuse(num_classes < 0) or x.one_hot(num_classes),
+    "nn.functional.embedding": embedding,
+    "nn.functional.normalize": lambda x, p=2.0, dim=1, eps=1e-12: refuse(p <= 0) or x.normalize(p, dim, eps),
+    "nn.functional.batch_norm": batch_norm,
+    "nn.functional.scaled_dot_product_attention": attention,
+    "nn.functional.max_pool1d": sh.max_pool1d,
+    "nn.functional.max_pool2d": sh.max_pool2d,
+    "nn.functional.avg_pool1d": avg_pool(sh.avg_pool1d),
+    "nn.functional.avg_pool2d": avg_pool(sh.avg_pool2d),
+    "nn.functional.adaptive_avg_pool2d": adaptive(sh.adaptive_avg_pool2d),
+    "nn.functional.adaptive_max_pool2d": adaptive(sh.adaptive_max_pool2d),
+}

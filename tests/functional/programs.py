@@ -1,0 +1,68 @@
+"""A small call of nearly every differentiable op: a function, then the shapes of its float arguments."""
+
+import shaped as sh
+
+LABELS = sh.tensor([2, 0, 2])
+INDEX = sh.tensor([[0, 3], [1, 1], [2, 0]])
+GENERATOR = sh.Generator()
+MATRIX, ROW, IMAGE = (3, 4), (4,), (2, 2, 5, 4)
+
+UNARY = """abs neg sign square floor exp expm1 sin cos tanh erf sigmoid relu leaky_relu gelu silu softplus
+softmax log_softmax logsumexp sum mean prod var std max min normalize standardize nan_to_num flip tril triu
+transpose"""
+POSITIVE = "sqrt rsqrt recip log log1p"
+BINARY = """add sub mul div rem fmod minimum maximum mse_loss rmse_loss l1_loss huber_loss smooth_l1_loss
+binary_cross_entropy_with_logits cross_entropy"""
+
+PROGRAMS = {
+    **{name: (getattr(sh, name), MATRIX) for name in UNARY.split()},
+    **{name: (lambda x, name=name: getattr(sh, name)(x * x + 0.5), MATRIX) for name in POSITIVE.split()},
+    **{name: (getattr(sh, name), MATRIX, MATRIX) for name in BINARY.split()},
+    "broadcast": (lambda x, y, z: x * y / z, MATRIX, ROW, (3, 1)),
+    "pow": (lambda x, y: (x * x + 0.5) ** y + x**3 + x**-2 + 2**y, MATRIX, ROW),
+    "where": (lambda x, y: sh.where(x > y, x, y * y), MATRIX, ROW),
+    "clamp": (lambda x, low, high: x.clamp(low - 0.5, high + 0.5), MATRIX, ROW, ROW),
+    "prelu": (sh.prelu, MATRIX, ROW),
+    "tanh gelu": (lambda x: x.gelu("tanh"), MATRIX),
+    "prod at zeros": (lambda x: x.tril(1).prod(1), MATRIX),
+    "cumsum": (lambda x: x.cumsum(1), MATRIX),
+    "sort": (lambda x: x.sort()[0][:, :2] + x.topk(2)[0], MATRIX),
+    "slices": (lambda x: x[::-2, None, 1:], MATRIX),
+    "index": (lambda x: x[LABELS, 1:], MATRIX),
+    "index_put": (lambda x, y: x.index_put((slice(1, None), [3, 0]), y), MATRIX, (2, 2)),
+    "repeated writes": (lambda x, y: x.index_put(LABELS, y), MATRIX, MATRIX),
+    "gather": (lambda x: x.gather(1, INDEX), MATRIX),
+    "scatter_add": (lambda x, y: x.scatter_add(1, INDEX, y), MATRIX, (3, 2)),
+    "embedding": (lambda weight: sh.embedding(LABELS, weight), MATRIX),
+    "joining": (lambda x, y: sh.stack(sh.concat([x, y], 1).chunk(2, 1)), MATRIX, (3, 2)),
+    "repeats": (lambda x: x.repeat(2, 1).repeat_interleave(2, 1).roll(3), MATRIX),
+    "pads": (
+        lambda x: x.pad((2, 1), "reflect").pad((0, 0, 1, 2), "replicate").pad((1, -1), "circular"),
+        MATRIX,
+    ),
+    "matmul": (sh.matmul, (2, 1, 3, 4), (3, 4, 2)),
+    "linear": (sh.linear, (2, 3, 4), (5, 4), (5,)),
+    "einsum": (lambda x, y: sh.einsum("iij,kj->ki", x, y), (2, 2, 4), MATRIX),
+    "conv1d": (lambda x, w, b: x.conv1d(w, b, padding="same"), (2, 3, 5), (4, 3, 2), ROW),
+    "conv2d": (lambda x, w, b: x.conv2d(w, b, (2, 1), 1, (1, 2), 2), IMAGE, (4, 1, 3, 2), ROW),
+    "conv_transpose2d": (lambda x, w: x.conv_transpose2d(w, None, 2, 1, 1), IMAGE, (2, 3, 3, 2)),
+    "max_pool2d": (lambda x: x.max_pool2d(3, 2, 1, ceil_mode=True), IMAGE),
+    "min_pool2d": (lambda x: x.min_pool2d(2) + x.global_min_pool2d()[..., None, None], IMAGE),
+    "avg_pool2d": (lambda x: x.avg_pool2d(3, 2, 1, True, False), IMAGE),
+    "adaptive pools": (lambda x: x.adaptive_avg_pool2d(3) * x.adaptive_max_pool2d(3), IMAGE),
+    "interpolate": (lambda x: x.interpolate((7, 3)) * x.interpolate((7, 3), mode="bilinear"), IMAGE),
+    "layer_norm": (lambda x, w, b: x.layer_norm(4, w, b), MATRIX, ROW, ROW),
+    "rms_norm": (lambda x, w: x.rms_norm(4, w), MATRIX, ROW),
+    "group_norm": (lambda x, w, b: x.group_norm(2, w, b), (2, 4, 3), ROW, ROW),
+    "batch_norm": (lambda x, w, b: x.batch_norm(None, None, w, b, True), (2, 4, 3), ROW, ROW),
+    "attention": (
+        lambda *xs: sh.scaled_dot_product_attention(*xs, is_causal=True),
+        (2, 3, 4),
+        (5, 4),
+        (5, 2),
+        (3, 5),
+    ),
+    "labels": (lambda x, w: sh.cross_entropy(x, LABELS, weight=w.exp(), label_smoothing=0.2), MATRIX, ROW),
+    "kl_div": (lambda x, y: sh.kl_div(x, y.exp()) + sh.kl_div(x, y, log_target=True), MATRIX, MATRIX),
+    "dropout": (lambda x: GENERATOR.seed(0) or x.dropout(generator=GENERATOR), MATRIX),
+}

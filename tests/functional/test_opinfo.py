@@ -1,0 +1,124 @@
+"""PyTorch's own samples agree in values and gradients, eagerly and compiled.
+
+By default a few samples of each op are compiled. Set SHAPED_ALL_SAMPLES=1 to run and compile them all.
+"""
+
+import os
+import re
+import warnings
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+import shaped as sh
+from tests.functional.opinfo_cases import CASES, NotShared
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+EVERYTHING = bool(os.environ.get("SHAPED_ALL_SAMPLES"))
+INFOS = {"/".join(filter(None, (info.name, info.variant_test_name))): info for info in op_db}
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.int64: 0}
+
+# What `shaped` refuses on purpose and PyTorch allows. docs/pytorch.md has a row for each.
+REFUSALS = re.compile(
+    "|".join(
+        [
+            r"add an axis with \[:, None\]",
+            r"out of range for rank 0",
+            r"a loss needs equal shapes",
+            r"dtypes never promote",
+            r"it needs floats|cannot apply div to",
+            r"the scalar does not fit",
+            r"(the mask|the bound) .* does not broadcast",
+            r"cannot apply (gather|scatter|scatter_add) to .*(differ on axis|must have shape|needs the rank)",
+            r"cannot apply squeeze",
+            r"cannot raise integers to a negative power",
+        ]
+    )
+)
+
+
+def program(name, sample):
+    """The sample's tensors, and our op and PyTorch's as functions of them."""
+    sample.kwargs.pop("return_indices", None)
+    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
+    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+    def over(op):
+        def call(*tensors):
+            given = dict(zip(places, tensors, strict=True))
+            first, args, kwargs = tree_unflatten([given.get(i, x) for i, x in enumerate(leaves)], structure)
+            result = op(first, *args, **kwargs)
+            return list(result) if isinstance(result, tuple | list) else [result]
+
+        return call
+
+    return [leaves[i] for i in places], over(CASES[name]), over(INFOS[name])
+
+
+def compare(name, sample, dtype, transform):
+    tensors, ours, theirs = program(name, sample)
+    arguments = [sh.tensor(x.detach().numpy(), requires_grad=x.requires_grad) for x in tensors]
+    expected = theirs(*tensors)
+    tracked = [i for i, out in enumerate(expected) if out.requires_grad]
+    random = np.random.default_rng(0)
+    seeds = [random.normal(size=expected[i].shape) for i in tracked]
+
+    def values_and_gradients(*inputs):
+        outputs = ours(*inputs)
+        if not tracked:
+            return outputs
+        loss = sum(
+            (outputs[i] * sh.tensor(seed, outputs[i].dtype)).sum()
+            for i, seed in zip(tracked, seeds, strict=True)
+        )
+        grads = loss.backward()
+        return outputs + [grads[x] for x in inputs if x.requires_grad]
+
+    found = transform(values_and_gradients)(*arguments)
+    if tracked:
+        loss = sum((expected[i] * torch.tensor(seed)).sum() for i, seed in zip(tracked, seeds, strict=True))
+        expected += torch.autograd.grad(loss, [x for x in tensors if x.requires_grad], materialize_grads=True)
+    for position, (got, wanted) in enumerate(zip(found, expected, strict=True)):
+        wanted, tolerance = wanted.detach().numpy(), TOLERANCES[dtype]
+        scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1)
+        message = f"result {position} of {sample.summary()}"
+        np.testing.assert_allclose(
+            got.numpy(), wanted, tolerance, tolerance * min(scale, 100), err_msg=message, strict=True
+        )
+
+
+def agreeing(name, dtype, transform, count):
+    """How many samples were compared."""
+    info = INFOS[name]
+    if dtype not in info.supported_dtypes("cpu"):
+        return 0
+    differentiable = info.supports_autograd and dtype.is_floating_point
+    torch.manual_seed(0)
+    compared = 0
+    samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    Random(0).shuffle(samples)
+    for sample in samples:
+        if compared == count and not EVERYTHING:
+            break
+        try:
+            compare(name, sample, dtype, transform)
+            compared += 1
+        except NotShared:
+            pass
+        except (ValueError, sh.DTypeError) as error:
+            if not REFUSALS.search(str(error)):
+                raise
+    return compared
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_eager(name):
+    assert sum(agreeing(name, dtype, lambda function: function, 60) for dtype in TOLERANCES)

@@ -1,0 +1,71 @@
+"""Every public op has a static rule with its parameters, and is a method too."""
+
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+
+import shaped as sh
+from shaped.shapes import rules
+
+NOT_OPS = {"from_dlpack", "register_kernel", "register_op", "seed"}
+OPS = [
+    name
+    for name in sh.__all__
+    if inspect.isfunction(op := getattr(sh, name))
+    and op.__module__.startswith("shaped.functional.")
+    and name not in NOT_OPS
+]
+
+
+def parameters(function):
+    return [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
+
+
+def test_the_ops_are_found():
+    assert {"add", "conv2d", "try_eq", "zeros"} <= set(OPS)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_an_op_has_a_rule_with_its_parameters(name):
+    assert parameters(getattr(rules, name.removeprefix("try_"))) == parameters(getattr(sh, name))
+
+
+def test_an_op_that_takes_a_tensor_first_is_a_method():
+    takes_a_tensor = [
+        name for name in OPS if parameters(getattr(sh, name))[0][0] in ("x", "condition", "query", "logits")
+    ]
+    assert [name for name in takes_a_tensor if getattr(sh.Tensor, name, None) is not getattr(sh, name)] == []
+
+
+def test_a_method_is_a_free_function_or_reads_the_tensor():
+    methods = {name for name, each in vars(sh.Tensor).items() if inspect.isfunction(each) and name[0] != "_"}
+    assert methods - set(sh.__all__) == {"item", "numpy", "tolist"}
+
+
+def test_no_submodule_hides_a_public_name():
+    submodules = {module.name for module in pkgutil.iter_modules(sh.__path__)}
+    assert [name for name in submodules & set(sh.__all__) if not inspect.ismodule(getattr(sh, name))] == []
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_an_op_refuses_what_is_not_a_tensor_by_its_name(name):
+    op = getattr(sh, name)
+    required = [
+        each
+        for each in inspect.signature(op).parameters.values()
+        if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+    ]
+    with pytest.raises(
+        (TypeError, sh.ShapeError), match=rf"cannot .*{name.removeprefix('try_').removesuffix('_like')}"
+    ):
+        result = op(*["text"] * len(required))
+        if isinstance(result, sh.ShapeError):
+            raise result
+
+
+def test_the_manual_lists_every_op():
+    manual = (Path(__file__).parents[2] / "docs" / "ops.md").read_text().partition("## The ops")[2]
+    assert set(OPS) - set(re.findall(r"\w+", manual.partition("\n## ")[0])) == set()
