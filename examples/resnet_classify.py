@@ -96,11 +96,11 @@ def prepare(image: Image.Image) -> Tensor[f32, L[3], L[224], L[224]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Classify an image with ResNet-18.")
-    parser.add_argument("image", type=Path, nargs="?", help="by default, scikit-learn's photo of a flower")
+    parser.add_argument("image", type=Path, nargs="?", help="by default, scikit-learn's photo of a pagoda")
     options = parser.parse_args()
     try:
         image = (
-            Image.open(options.image) if options.image else Image.fromarray(load_sample_image("flower.jpg"))
+            Image.open(options.image) if options.image else Image.fromarray(load_sample_image("china.jpg"))
         )
         pixels = prepare(image)
     except OSError as error:

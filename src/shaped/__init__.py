@@ -5,12 +5,17 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from shaped import data as data
+    from shaped import distributed as distributed
+    from shaped import io as io
+    from shaped import nn as nn
+    from shaped import optim as optim
     from shaped.api import *  # noqa: F403
 else:
     # mypy imports this package to reach its plugin, and must not pay for NumPy.
 
     def __getattr__(name: str) -> object:
-        # `from shaped import dtypes` comes here too, while the API may be half imported.
+        # Subpackages such as `nn` load on first use, which may come while the API is half imported.
         if name.isidentifier() and find_spec(f"shaped.{name}"):
             return import_module(f"shaped.{name}")
         api = import_module("shaped.api")
@@ -20,4 +25,4 @@ else:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted(__getattr__("__all__"))
+        return sorted([*__getattr__("__all__"), "data", "distributed", "io", "nn", "optim"])

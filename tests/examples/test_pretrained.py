@@ -92,7 +92,8 @@ def test_resnet(mode):
     model = resnet_classify.load()
     logits = mode(lambda images: model(images))(images)
     assert_agrees(logits, reference_resnet(torch.from_dlpack(images)))
-    assert resnet_classify.load_class_names()[int(logits[0].argmax())] == "daisy"
+    names = resnet_classify.load_class_names()
+    assert {"palace", "monastery"} <= {names[number] for number in logits[1].topk(5)[1].tolist()}
 
 
 @pytest.mark.parametrize("kind", ["L", "P", "RGBA", "CMYK"])
