@@ -4,6 +4,9 @@ python examples/char_gpt.py book.txt
 """
 
 import argparse
+import io
+import sys
+import unicodedata
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -109,7 +112,7 @@ def main() -> None:
     if options.steps < 1 or not options.temperature > 0:
         parser.error("--steps and --temperature must be positive")
     try:
-        text: str = options.file.read_text(encoding=options.encoding)
+        text = unicodedata.normalize("NFC", options.file.read_text(encoding=options.encoding))
     except (OSError, LookupError) as error:
         parser.error(str(error))
     except UnicodeError as error:
@@ -127,6 +130,8 @@ def main() -> None:
     print(f"{len(text):,} characters, {len(alphabet)} distinct; loss {losses[0]:.3f}, then {losses[-1]:.3f}")
     plot_losses(losses, "Character GPT", options.plot)
     written = write(model, corpus[:length], options.sample, options.temperature)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack some of the characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(text[:length] + "".join(alphabet[code] for code in written))
 
 

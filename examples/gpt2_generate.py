@@ -7,7 +7,9 @@ has the same shapes and is compiled once.
 """
 
 import argparse
+import io
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -147,6 +149,8 @@ def main() -> None:
         parser.error(f"--tokens and --temperature cannot be negative, and {LONGEST} tokens fit in all")
     model = load(options.model, len(prompt) + options.tokens)
     made = generate(model, prompt, options.tokens, options.temperature)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack some of the characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(tokenizer.decode([*prompt, *takewhile(lambda token: token != END_OF_TEXT, made)]))
 
 

@@ -47,7 +47,7 @@ def test_char_gpt_learns_a_text_by_heart(run, tmp_path):
 
 def test_char_gpt_reads_a_short_text_from_windows_alike(run, tmp_path):
     (tmp_path / "plain").write_bytes("é\nb\n".encode())
-    (tmp_path / "windows").write_bytes("é\r\nb\r\n".encode("utf-8-sig"))
+    (tmp_path / "windows").write_bytes("e\u0301\r\nb\r\n".encode("utf-8-sig"))
     plain, windows = (
         run(char_gpt, name, "--depth", 0, "--steps", 2, "--sample", 9) for name in ("plain", "windows")
     )

@@ -1,3 +1,6 @@
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -173,3 +176,21 @@ def test_follows_a_model_to_another_dtype():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(twins()[0])
+
+
+def test_ctrl_c_among_the_writes_of_a_step_leaves_all_of_them_made(monkeypatch):
+    def state_after(interrupted_write):
+        parameters, writes, assign = twins()[0], itertools.count(), nn.Buffer._assign
+        optimizer = optim.Adam(parameters)
+
+        def interruptible(cell, value):
+            if next(writes) == interrupted_write:
+                raise KeyboardInterrupt
+            assign(cell, value)
+
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(nn.Buffer, "_assign", interruptible)
+            optimizer.step(loss_of(parameters, 0).backward())
+        return [each.tolist() for each in (*parameters, *optimizer.state_dict().values())]
+
+    assert state_after(4) == state_after(None)
