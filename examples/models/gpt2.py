@@ -58,14 +58,12 @@ class GPT2(nn.Module, Generic[V, D, H]):
     def __init__(self, config: Config[V, D, H]) -> None:
         self.tokens = nn.Embedding(config.vocabulary, config.width)
         self.positions = nn.Embedding(config.context, config.width)
-        self.blocks = [Block(config.width, config.heads) for _ in range(config.layers)]
+        self.blocks = nn.Sequential(*[Block(config.width, config.heads) for _ in range(config.layers)])
         self.norm = nn.LayerNorm(config.width)
 
     def __call__(self, ids: Tensor[i64, B, T]) -> Tensor[f32, B, T, V]:
         x = self.tokens(ids) + self.positions(sh.arange(ids.shape[1]))
-        for block in self.blocks:
-            x = block(x)
-        return self.norm(x) @ self.tokens.weight.transpose(0, 1)
+        return self.norm(self.blocks(x)) @ self.tokens.weight.transpose(0, 1)
 
     def loss(self, ids: Tensor[i64, B, T]) -> Tensor[f32]:
         return sh.cross_entropy(self(ids[:, :-1]), ids[:, 1:], axis=2)

@@ -210,9 +210,6 @@ class Tensor(Value, Generic[DT, *Dims]):
     def __rxor__(self, other: float) -> Tensor[DT, *Dims]:
         return arithmetic.bitwise_xor(other, self)
 
-    def __rmatmul__(self, other: TensorOf[DT]) -> TensorOf[DT]:
-        return products.matmul(other, self)
-
     def __pos__(self) -> Tensor[DT, *Dims]:
         return self._snapshot()
 
@@ -235,7 +232,7 @@ class Tensor(Value, Generic[DT, *Dims]):
     __abs__ = unary.abs
     __invert__ = unary.bitwise_not
     if TYPE_CHECKING:
-        # As a method, which solves `Inner` from `self` first: as a function, checkers join two sizes to int.
+        # What checkers without the plugin can follow. As a method it solves `Inner` from `self` alone.
         @overload
         def __matmul__(
             self: Tensor[DT, *Rows, Inner], other: Tensor[DT, Inner, Columns]
@@ -250,6 +247,11 @@ class Tensor(Value, Generic[DT, *Dims]):
 
     else:
         __matmul__ = products.matmul
+
+        # Hidden from checkers, which would fall back on it when the inner sizes differ.
+        def __rmatmul__(self, other):
+            return products.matmul(other, self)
+
     __add__ = arithmetic.add
     __sub__ = arithmetic.sub
     __mul__ = arithmetic.mul

@@ -125,4 +125,13 @@ def test_sorting_is_stable_with_nan_greatest(dtype, descending):
     x = sh.tensor(np.random.default_rng(0).choice(values, (3, 700))).to_dtype(dtype)
     expected = torch.tensor(x.numpy().astype(float)).argsort(dim=1, descending=descending, stable=True)
     assert x.argsort(1, descending).tolist() == expected.tolist()
-    assert x.transpose().topk(40, 0, descending)[1].tolist() == expected[:, :40].T.tolist()
+    for k in (0, 1, 9, 300):
+        assert x.transpose().topk(k, 0, descending)[1].tolist() == expected[:, :k].T.tolist()
+
+
+@pytest.mark.parametrize("k", [1, 5, 15])
+def test_topk_of_a_long_axis_that_is_mostly_masked(run, k):
+    random = np.random.default_rng(k)
+    array = np.where(random.random((20, 1001)) < 0.008, random.integers(0, 5, (20, 1001)), -np.inf)
+    expected = np.argsort(-array, kind="stable")[:, :k]
+    assert run(lambda x: x.topk(k)[1], sh.tensor(array)).tolist() == expected.tolist()

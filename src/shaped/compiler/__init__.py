@@ -1,1 +1,1 @@
-"""Trace, fuse and schedule, plan buffers, lower to a target, run."""
+"""Turns a traced function into native code: trace, lower to loop nests, run the passes, build for a device."""

@@ -1,6 +1,6 @@
 """Runs a public op's shape rule, the one that mypy runs, before the op itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from shaped.core.scalar import TracedFloat
 from shaped.core.value import Value
+from shaped.dtypes import DType
 from shaped.shapes import rules
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 VERDICTS_PER_OP = 512
+
+_OWN_KEYS = frozenset({int, str, type(None), type(...), type(DType)})
 
 
 def checked(function: F) -> F:
@@ -54,10 +57,13 @@ def planned(planner: Callable[..., T]) -> Callable[..., T]:
     return plan
 
 
-def _call_key(args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> object:
+def _call_key(args: Sequence[Any], kwargs: dict[str, Any] | None) -> object:
     key: tuple[object, ...] = ()
     for each in args:
-        key += (each if type(each) is int else each._signature if isinstance(each, Value) else _key(each),)
+        if type(each) in _OWN_KEYS:
+            key += (each,)
+        else:
+            key += (each._signature if isinstance(each, Value) else _key(each),)
     if kwargs:
         for name, value in kwargs.items():
             key += ((name, _key(value)),)
@@ -66,15 +72,15 @@ def _call_key(args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> object:
 
 def _key(argument: Any) -> object:
     kind = type(argument)
-    if kind is int or argument is None or kind is str:
+    if kind in _OWN_KEYS:
         return argument
     if kind is tuple or kind is list:
         for each in argument:
             if type(each) is not int:
-                return (kind, *map(_key, argument))
+                return (kind, _call_key(argument, None))
         return (kind, *argument)
     if kind is slice:
-        return (kind, _key(argument.start), _key(argument.stop), _key(argument.step))
+        return (kind, _call_key((argument.start, argument.stop, argument.step), None))
     if isinstance(argument, Value):
         return argument._signature
     if kind is TracedFloat:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from shaped.core.modes import recording, tracer
 from shaped.core.op import Derivative, Rule
+from shaped.core.replay import replayed
 from shaped.core.value import AnyTensor, Record, Value, wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,19 +36,25 @@ def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _e
     """
 
     def decorate(function: F) -> F:
-        def run(*args: Any) -> Any:
+        def run_in_full(*args: Any) -> Any:
             if _run_natively is None or tracer.get() is not None or work(*args) < NATIVE_FROM:
                 return function(*args)
             return _run_natively(function, args)
 
+        run = replayed(function, lambda *args: work(*args) < NATIVE_FROM, run_in_full)
         rule = Rule(function.__name__.lstrip("_"), derivative=derivative)
 
         def run_with_derivative(*args: Any) -> AnyTensor:
+            for each in args:
+                if isinstance(each, Value) and each._record is not None:
+                    return run_and_record(*args)
+            return run(*args)
+
+        def run_and_record(*args: Any) -> AnyTensor:
             inputs = tuple([each._snapshot() for each in args if isinstance(each, Value)])
             params = args[len(inputs) :]
             out = run(*[wrap(each._data, each._signature) for each in inputs], *params)
-            tracked = recording.get() and any(each._record for each in inputs)
-            return wrap(out._data, out._signature, Record(rule, inputs, params) if tracked else None)
+            return wrap(out._data, out._signature, Record(rule, inputs, params) if recording.get() else None)
 
         return cast(F, wraps(function)(run if derivative is None else run_with_derivative))
 

@@ -18,8 +18,8 @@ PLANS_PER_OP = 512
 
 # Kernels run in a copy of this context: infinities and NaN are results, not warnings, and entering
 # `np.errstate` on each call would cost more than a small kernel does.
-_quiet = Context()
-_quiet.run(np.seterr, all="ignore")
+quiet = Context()
+quiet.run(np.seterr, all="ignore")
 
 
 def apply(op: Op, inputs: tuple[AnyTensor, ...], *params: Any) -> AnyTensor:
@@ -31,18 +31,18 @@ def apply(op: Op, inputs: tuple[AnyTensor, ...], *params: Any) -> AnyTensor:
         key: tuple[Any, ...] = (params, x._signature, y._signature)
         result, kernel, differentiable = op.plans.get(key) or plan(op, key)
         tracked = x._record or y._record
-        data = _quiet.copy().run(kernel, x._data, y._data) if active is None else None
+        data = quiet.copy().run(kernel, x._data, y._data) if active is None else None
     elif len(inputs) == 1:
         x = inputs[0]
         key = (params, x._signature)
         result, kernel, differentiable = op.plans.get(key) or plan(op, key)
         tracked = x._record
-        data = _quiet.copy().run(kernel, x._data) if active is None else None
+        data = quiet.copy().run(kernel, x._data) if active is None else None
     else:
         key = (params, *[x._signature for x in inputs])
         result, kernel, differentiable = op.plans.get(key) or plan(op, key)
         tracked = next((x._record for x in inputs if x._record), None)
-        data = _quiet.copy().run(kernel, *[x._data for x in inputs]) if active is None else None
+        data = quiet.copy().run(kernel, *[x._data for x in inputs]) if active is None else None
     if active is not None:
         data = active.apply(op, inputs, params, result)
     if tracked and differentiable and recording.get():
@@ -71,7 +71,7 @@ def plan(op: Op, key: tuple[Any, ...]) -> tuple[Signature, Kernel, bool]:
 def run_kernel(op: Op, signatures: list[Signature], params: tuple[Any, ...], arrays: list[Array]) -> Array:
     """What `apply` computes eagerly, for callers that hold bare arrays."""
     key = (params, *signatures)
-    return _quiet.copy().run((op.plans.get(key) or plan(op, key))[1], *arrays)
+    return quiet.copy().run((op.plans.get(key) or plan(op, key))[1], *arrays)
 
 
 def _bind(op: Op, signatures: list[Signature], params: tuple[Any, ...], result: Signature) -> Kernel:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shaped.core.checked import checked
-from shaped.dtypes import i64
+from shaped.core.composite import fused
+from shaped.dtypes import DType, i64
 from shaped.functional import subscripts
 from shaped.functional.annotations import DT, Dims, I64ByDefault, TensorOf
 from shaped.ops import indexing, views
@@ -70,10 +71,13 @@ def one_hot(x: TensorOf[DT], classes: int, dtype: type[I64ByDefault] | None = No
     >>> sh.tensor([2, 0]).one_hot(3).tolist()
     [[0, 0, 1], [1, 0, 0]]
     """
+    return _one_hot(x, classes, dtype or i64)
+
+
+@fused(work=lambda x, classes, dtype: x.size * classes)
+def _one_hot(x: AnyTensor, classes: int, dtype: type[DType]) -> AnyTensor:
     labels = views.reshape(indexing.bounded(x, classes, "call one_hot", wraps=False), (*x.shape, 1))
-    return cast(
-        labels == views.reshape(views.iota(classes, x.device), (1,) * x.ndim + (classes,)), dtype or i64
-    )
+    return cast(labels == views.reshape(views.iota(classes, x.device), (1,) * x.ndim + (classes,)), dtype)
 
 
 @checked

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from shaped.core.checked import checked, planned
+from shaped.core.composite import fused
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.functional.annotations import DT, Axes, Dims, TensorOf
@@ -166,6 +167,12 @@ def diagonals(rows: int, columns: int, like: AnyTensor) -> AnyTensor:
     return views.iota(columns, like.device)[None, :] - views.iota(rows, like.device)[:, None]
 
 
+@fused()
+def _triangle(x: AnyTensor, diagonal: int, lower: bool) -> AnyTensor:
+    offsets = diagonals(x.shape[-2], x.shape[-1], x)
+    return (offsets <= diagonal if lower else offsets >= diagonal).where(x, 0)
+
+
 @checked
 def tril(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
     """The last two axes with zeros above a diagonal. Diagonals above the main one count from 1.
@@ -173,8 +180,7 @@ def tril(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
     >>> sh.ones((2, 2), sh.i64).tril().tolist()
     [[1, 0], [1, 1]]
     """
-    rows, columns = x._signature.shape[-2:]
-    return (diagonals(rows, columns, x) <= diagonal).where(x, 0)
+    return _triangle(x, diagonal, True)
 
 
 @checked
@@ -184,5 +190,4 @@ def triu(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
     >>> sh.ones((2, 2), sh.i64).triu(1).tolist()
     [[0, 1], [0, 0]]
     """
-    rows, columns = x._signature.shape[-2:]
-    return (diagonals(rows, columns, x) >= diagonal).where(x, 0)
+    return _triangle(x, diagonal, False)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
+from shaped.core.composite import fused
+from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.ops import indexing, reduction, views
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
+
+NARROWEST_BLOCK = 8
 
 
 @checked
@@ -44,5 +49,26 @@ def topk(x: TensorOf[DT], k: int, axis: int = -1, largest: bool = True) -> tuple
     [[30, 20], [0, 2]]
     """
     axis %= x.ndim
-    order = views.narrow(reduction.argsort(x, axis, bool(largest)), axis, range(k))
+    order = _leading(x.detach(), k, axis, bool(largest))
     return indexing.gather(x, order, axis), order
+
+
+@fused()
+def _leading(x: AnyTensor, k: int, axis: int, largest: bool) -> AnyTensor:
+    def first(values: AnyTensor) -> AnyTensor:
+        return views.narrow(reduction.argsort(values, axis, largest), axis, range(k))
+
+    size = x.shape[axis]
+    width = 1 << (size // max(1, k)).bit_length() // 2
+    # The least of a block that holds NaN is NaN, which would hide the others.
+    if width < NARROWEST_BLOCK or not largest or x.dtype.kind != "float":
+        return first(x)
+    # The k greatest elements lie in the k blocks with the greatest peaks, so only those are sorted.
+    count, tail = -(-size // width), (1,) * (x.ndim - axis - 1)
+    padded = views.pad(x, [(0, count * width - size)] + [(0, 0)] * len(tail), -math.inf)
+    peaks = reduction.maximum(views.reshape(padded, views.resized(x.shape, axis, count, width)), (axis + 1,))
+    blocks = first(peaks)
+    starts = indexing.gather(blocks, reduction.argsort(blocks, axis), axis).unsqueeze(axis + 1) * width
+    offsets = views.reshape(views.iota(width, x.device), (1,) * (axis + 1) + (width, *tail))
+    candidates = (starts + offsets).flatten(axis, axis + 1)
+    return indexing.gather(candidates, first(indexing.gather(padded, candidates, axis)), axis)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
-from shaped.core.value import wrap
+from shaped.core.composite import fused
+from shaped.core.value import AnyTensor, wrap
 from shaped.dtypes import boolean, largest_float
 from shaped.functional.annotations import DT, Dims, Target
 from shaped.functional.operands import mapped, signature_of
@@ -243,8 +244,13 @@ def nan_to_num(
     if x.dtype.kind != "float":
         return x._snapshot()
     limit = largest_float(x.dtype)
-    bounded = (x > limit).where(limit if posinf is None else posinf, x)
-    return x.isnan().where(nan, (x < -limit).where(-limit if neginf is None else neginf, bounded))
+    numbers = (nan, limit if posinf is None else posinf, -limit if neginf is None else neginf)
+    return _replaced(x, *[elementwise.scalar_like("nan_to_num", each, x._signature) for each in numbers])
+
+
+@fused()
+def _replaced(x: AnyTensor, nan: AnyTensor, high: AnyTensor, low: AnyTensor) -> AnyTensor:
+    return x.isfinite().where(x, x.isnan().where(nan, (x > 0).where(high, low)))
 
 
 @checked

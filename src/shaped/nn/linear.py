@@ -38,7 +38,9 @@ class Linear(Module, Generic[In, Out]):
         self.weight = initial.by_fan_in((out_features, in_features), in_features)
         self.bias = initial.by_fan_in((out_features,), in_features) if bias else None
 
-    def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *Dims, Out]:
+    # Were the result `Tensor[DT, *Dims, Out]`, pyright would leave `Dims` unsolved in `linear(relu(x))`
+    # whenever it does not know the rank of x, and then reject correct code.
+    def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *tuple[Any, ...]]:
         return linear(x, self.weight, self.bias)
 
 

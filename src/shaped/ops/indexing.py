@@ -18,11 +18,13 @@ from shaped.shapes.types import TensorType
 
 
 def _bounded(xp: Any, index: Array, size: int, call: str, wraps: bool) -> Array:
-    wide = index.astype(xp.int64)
-    wrong = (wide >= size) | (wide < (-size if wraps and index.dtype.kind == "i" else 0))
+    wide = index.astype(xp.int64, copy=False)
+    if wraps and index.dtype.kind == "i":
+        wide = wide + (wide >> 63 & size)
+    wrong = wide.view(xp.uint64) >= size
     if xp.any(wrong):
         raise IndexError(f"cannot {call}: index {int(index[wrong][0])} is out of range for size {size}")
-    return xp.where(wide < 0, wide + size, wide) if wraps else wide
+    return wide
 
 
 def _gathered(x: Signature, index: Signature, axis: int) -> TensorType:

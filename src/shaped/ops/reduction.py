@@ -16,6 +16,7 @@ from shaped.shapes.types import TensorType
 
 # NumPy adds pairwise only along contiguous memory. Elsewhere, f32 sums longer than this accumulate in f64.
 LONGEST_PLAIN_SUM = 1024
+SHORTEST_PACKED_SORT = 2048
 
 
 def _reduced(x: Signature, axes: Sizes, keepdims: bool) -> TensorType:
@@ -35,11 +36,30 @@ def _cumsum(xp: Any, x: Array, axis: int) -> Array:
     return x.cumsum(axis, xp.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
 
 
+def _ranks(xp: Any, x: Array) -> Array:
+    """u32 keys in the order of elements of at most 32 bits, with both zeros equal and NaN greatest."""
+    if x.dtype.kind in "ub":
+        return x.astype(xp.uint32)
+    if x.dtype.kind == "i":
+        return x.astype(xp.int32).view(xp.uint32) ^ 1 << 31
+    bits = (x + 0).view(xp.int32)
+    return xp.where(x != x, -1, bits ^ (bits >> 31 | -(1 << 31))).view(xp.uint32)
+
+
 def _argsort(xp: Any, x: Array, axis: int, descending: bool) -> Array:
+    if x.itemsize <= 4 and x.size >= SHORTEST_PACKED_SORT and x.shape[axis] < 2**32:
+        # Keys that end in their position are distinct, so the vectorised sort, which is not stable, will do.
+        ranks = _ranks(xp, xp.moveaxis(x, axis, -1))
+        keys = (~ranks if descending else ranks).astype(xp.uint64, order="C") << 32
+        keys |= xp.arange(x.shape[axis], dtype=xp.uint64)
+        keys.sort()
+        keys &= 2**32 - 1
+        return xp.moveaxis(keys.view(xp.int64), -1, axis)
     if not descending:
-        return xp.argsort(x, axis, kind="stable")
+        return x.argsort(axis, kind="stable")
     # Sorting the reversed axis keeps equal elements in their order, and NaN greatest.
-    return xp.flip(x.shape[axis] - 1 - xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+    backwards = (*[slice(None)] * axis, slice(None, None, -1))
+    return (x.shape[axis] - 1 - x[backwards].argsort(axis, kind="stable"))[backwards]
 
 
 def _kept(reduced: AnyTensor, x: AnyTensor, axes: Sizes) -> AnyTensor:

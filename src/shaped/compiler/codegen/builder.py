@@ -72,10 +72,9 @@ def as_value(index: Index, type: Type = I64) -> Value:
 
 
 class Module:
-    """Functions that are compiled together. `features` names what the target offers, such as "avx512f"."""
+    """Functions that are compiled together."""
 
-    def __init__(self, features: frozenset[str] = frozenset()) -> None:
-        self.features = features
+    def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
         self.functions: list[Function] = []
 
@@ -168,6 +167,8 @@ class Function:
         if width == 1:
             return value
         type = Type(value.type.scalar, width)
+        if not value.name.startswith("%"):
+            return Value(type, f"splat ({value})")
         first = self._emit(type, f"insertelement {type} poison, {value}, i32 0")
         return self._emit(type, f"shufflevector {first}, {type} poison, {Type('i32', width)} zeroinitializer")
 
@@ -175,6 +176,24 @@ class Function:
         if value.type.width == 1:
             return value
         return self._emit(Type(value.type.scalar), f"extractelement {value}, i32 {position}")
+
+    def pack(self, values: Sequence[Value]) -> Value:
+        """Scalars as the lanes of one vector."""
+        if len(values) == 1:
+            return values[0]
+        packed = Value(Type(values[0].type.scalar, len(values)), "poison")
+        for position, value in enumerate(values):
+            packed = self._emit(packed.type, f"insertelement {packed}, {value}, i32 {position}")
+        return packed
+
+    def widen(self, value: Value, width: int, filler: Value) -> Value:
+        """`value` followed by as many of the scalar `filler` as make `width` lanes."""
+        own = value.type.width
+        if own == width:
+            return value
+        if own == 1:
+            return self.pack([value, *[filler] * (width - 1)])
+        return self.shuffle(value, [min(lane, own) for lane in range(width)], self.splat(filler, own))
 
     def shuffle(self, left: Value, positions: Sequence[int], right: Value | None = None) -> Value:
         """The lanes at `positions` of `left` followed by `right`."""
@@ -196,28 +215,14 @@ class Function:
         return Value(POINTER, name)
 
     def offset(self, pointer: Value, scalar: str, index: Index) -> Value:
-        """The address `index` elements on; one address per lane if `index` is a vector."""
-        if index == 0:
-            return pointer
-        steps = as_value(index)
-        return self._emit(steps.type.of("ptr"), f"getelementptr {scalar}, {pointer}, {steps}")
+        """The address `index` elements on."""
+        return pointer if index == 0 else self._emit(POINTER, f"getelementptr {scalar}, {pointer}, {as_value(index)}")
 
-    def load(self, type: Type, pointer: Value, mask: Value | None = None) -> Value:
-        """Consecutive elements, or one from each address of a vector. Lanes outside `mask` read as zero."""
-        if mask is None and pointer.type.width == 1:
-            return self._emit(type, f"load {type}, {pointer}, align {_alignment(type)}")
-        name = f"llvm.masked.{'load' if pointer.type.width == 1 else 'gather'}.{type.suffix}.{pointer.type.suffix}"
-        mask = mask or constant(type.of("i1"), 1)
-        return self.call(name, type, pointer, constant(I32, _alignment(type)), mask, constant(type, 0))
+    def load(self, type: Type, pointer: Value) -> Value:
+        return self._emit(type, f"load {type}, {pointer}, align {_alignment(type)}")
 
-    def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
-        """The counterpart of `load`."""
-        type = value.type
-        if mask is None and pointer.type.width == 1:
-            self._emit(VOID, f"store {value}, {pointer}, align {_alignment(type)}")
-            return
-        name = f"llvm.masked.{'store' if pointer.type.width == 1 else 'scatter'}.{type.suffix}.{pointer.type.suffix}"
-        self.call(name, VOID, value, pointer, constant(I32, _alignment(type)), mask or constant(type.of("i1"), 1))
+    def store(self, value: Value, pointer: Value) -> None:
+        self._emit(VOID, f"store {value}, {pointer}, align {_alignment(value.type)}")
 
     def prefetch(self, pointer: Value) -> None:
         self.call("llvm.prefetch.p0", VOID, pointer, constant(I32, 0), constant(I32, 3), constant(I32, 1))

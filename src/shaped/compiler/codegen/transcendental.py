@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shaped.compiler.codegen.builder import I32, Type, Value, constant
+from shaped.compiler.codegen.builder import Value
 from shaped.compiler.codegen.symbol import F32, F64, Symbol
 
 # What ln 2 and pi/2 lose when rounded to f64.
@@ -64,11 +64,6 @@ def _power_of_two(n: Symbol) -> Symbol:
 
 def _scaled(x: Symbol, n: Symbol) -> Symbol:
     """`x * 2**n`, overflowing and underflowing as it should."""
-    code, width = x.lanes.code, x.lanes.width
-    if "avx512f" in code.module.features and width * x.dtype.itemsize == 64:
-        name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype == F32 else 'pd'}.512"
-        every_lane, current_rounding = constant(Type(f"i{width}"), -1), constant(I32, 4)
-        return x.like(code.call(name, x.value.type, x.value, n.value, x.value, every_lane, current_rounding))
     half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
     return x * _power_of_two(half) * _power_of_two(n - half)
 

@@ -1,0 +1,182 @@
+"""The body of a nest as code, for one point of its loops or for several neighbours along one of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from shaped.compiler.codegen.arithmetic import FUNCTIONS
+from shaped.compiler.codegen.builder import I64, Function, Index, Type, Value, vector
+from shaped.compiler.codegen.elementwise import emit
+from shaped.compiler.codegen.symbol import Lanes, NumpyDType, Symbol, memory_type
+from shaped.compiler.ir.nests import Step
+from shaped.core.device import numpy_dtype
+from shaped.dtypes import integer_range
+
+# Lanes at most this far apart are read with one wide load and a shuffle.
+NEAR = 2
+
+
+def loops_used(steps: Sequence[Step], kept: int) -> list[set[int]]:
+    """For each step, the loops that its value depends on."""
+    used: list[set[int]] = []
+    for step in steps:
+        own = {loop for loop, stride in enumerate(step.strides or ()) if stride}
+        own = own.union(*[used[each] for each in step.operands])
+        used.append(set(range(kept)) if step.kind in ("reduce", "product") else own)
+    return used
+
+
+@dataclass
+class Point:
+    """Steps as values at one place in the loops, each emitted once.
+
+    `addresses` has the present address of each access; a position step counts in bytes from address 0.
+    Steps in `varying` have `width` lanes, for consecutive turns of the loop `along`.
+    """
+
+    code: Function
+    steps: Sequence[Step]
+    addresses: Mapping[int, Value]
+    fault: Callable[[Value], None]
+    along: int = -1
+    width: int = 1
+    varying: frozenset[int] = frozenset()
+    values: dict[int, Symbol] = field(default_factory=dict)
+
+    def at(self, indices: Mapping[int, Index], width: int | None = None) -> Point:
+        """The point further on by `indices[loop]` turns of each loop. What it emits stays its own."""
+        addresses = {}
+        for position, address in self.addresses.items():
+            step = self.steps[position]
+            assert step.strides is not None
+            moved: Index = 0
+            for loop, index in indices.items():
+                moved = self.code.add(moved, self.code.scale(index, step.strides[loop]))
+            addresses[position] = self.code.offset(address, _element(step), moved)
+        return replace(self, addresses=addresses, width=width or self.width, values=dict(self.values))
+
+    def value(self, position: int) -> Symbol:
+        if position not in self.values:
+            self.values[position] = self._computed(position)
+        return self.values[position]
+
+    def wide(self, position: int, width: int) -> Symbol:
+        """A value with `width` lanes, also if it is the same in all."""
+        symbol = self.value(position)
+        if symbol.lanes.width == width:
+            return symbol
+        return Symbol(self.lanes(width), self.code.splat(symbol.value, width), symbol.dtype)
+
+    def lanes(self, width: int) -> Lanes:
+        return Lanes(self.code, width, FUNCTIONS)
+
+    def store_all(self) -> None:
+        """Compute every stored value, and only then store them: an update in place reads what it replaces."""
+        stores = [(position, step) for position, step in enumerate(self.steps) if step.kind == "store"]
+        values = [self.wide(step.operands[0], self._width(position)) for position, step in stores]
+        for (position, step), value in zip(stores, values, strict=True):
+            if step.is_indirect and step.params[1]:
+                value = self._loaded(position, step.operands[1:]) + value
+            stored, places = value.to_memory(), self._places(position, step.operands[1:], (1,))
+            if isinstance(places, Value):
+                self.code.store(stored, places)
+                continue
+            for lane, place in enumerate(places):
+                self.code.store(self.code.lane(stored, lane), place)
+
+    def _width(self, position: int) -> int:
+        return self.width if position in self.varying else 1
+
+    def _stride(self, position: int) -> int:
+        strides = self.steps[position].strides
+        return strides[self.along] if strides and self._width(position) > 1 else 1
+
+    def _computed(self, position: int) -> Symbol:
+        step, width, code = self.steps[position], self._width(position), self.code
+        dtype = numpy_dtype(step.dtype)
+        if step.kind == "number":
+            return self.lanes(1).constant(np.frombuffer(step.params[0], dtype)[0], dtype)
+        if step.kind == "position":
+            first = code.splat(code.convert("ptrtoint", self.addresses[position], I64), width)
+            ahead = vector("i64", [lane * self._stride(position) for lane in range(width)])
+            return Symbol(self.lanes(width), code.binary("add", first, ahead), dtype)
+        if step.kind == "load":
+            return self._loaded(position, step.operands)
+        assert step.op is not None
+        return emit(step.op, step.params, [self.wide(each, width) for each in step.operands], step.dtype, self.fault)
+
+    def _loaded(self, position: int, index: Sequence[int]) -> Symbol:
+        step, width, stride, code = self.steps[position], self._width(position), self._stride(position), self.code
+        scalar = _element(step)
+        places = self._places(position, index, [each for each in range(-NEAR, NEAR + 1) if each])
+        if not isinstance(places, Value):
+            stored = code.pack([code.load(Type(scalar), place) for place in places])
+        elif stride == 1:
+            stored = code.load(Type(scalar, width), places)
+        else:
+            lowest = min(0, (width - 1) * stride)
+            span = code.load(Type(scalar, (width - 1) * abs(stride) + 1), code.offset(places, scalar, lowest))
+            stored = code.shuffle(span, [lane * stride - lowest for lane in range(width)])
+        return self.lanes(width).from_memory(stored, numpy_dtype(step.dtype))
+
+    def _places(self, position: int, index: Sequence[int], whole: Sequence[int]) -> Value | list[Value]:
+        """The address of the first lane if the stride is among `whole`; otherwise one address per lane."""
+        step, code, stride = self.steps[position], self.code, self._stride(position)
+        first, scalar, lanes = self.addresses[position], _element(step), range(self._width(position))
+        if index:
+            picked = self.value(index[0]).value
+            if picked.type.width > 1:
+                jumps = [code.scale(code.lane(picked, lane), step.params[0]) for lane in lanes]
+                return [code.offset(first, scalar, code.add(jumps[lane], lane * stride)) for lane in lanes]
+            first = code.offset(first, scalar, code.scale(picked, step.params[0]))
+        return first if stride in whole else [code.offset(first, scalar, lane * stride) for lane in lanes]
+
+
+def _element(step: Step) -> str:
+    return "i8" if step.kind == "position" else memory_type(numpy_dtype(step.dtype))
+
+
+class Reducer:
+    """How the reduction at `position` accumulates. A `precise` f32 sum runs in f64."""
+
+    def __init__(self, steps: Sequence[Step], position: int, precise: bool) -> None:
+        self.position = position
+        self.step = step = steps[position]
+        self.function: str = step.params[0] if step.kind == "reduce" else "add"
+        self.dtype: NumpyDType = numpy_dtype(step.dtype)
+        if precise and self.function == "add" and self.dtype == np.float32:
+            self.dtype = np.dtype(np.float64)
+
+    def identity(self, lanes: Lanes) -> Symbol:
+        floats = self.step.dtype.kind == "float"
+        least, greatest = (-math.inf, math.inf) if floats else integer_range(self.step.dtype)
+        by_function = {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}
+        return lanes.constant(by_function[self.function], self.dtype)
+
+    def include(self, point: Point, total: Value) -> Value:
+        """The running total with the point's term. A narrower point leaves the last lanes as they are."""
+        lanes = point.lanes(total.type.width)
+        running = Symbol(lanes, total, self.dtype)
+        terms = [point.wide(each, point.width) for each in self.step.operands]
+        if len(terms) == 2 and terms[0].dtype == self.dtype and self.dtype.kind == "f" and point.width == lanes.width:
+            return running.call("fma", *terms, running).value
+        term = (terms[0] * terms[1] if len(terms) == 2 else terms[0]).astype(self.dtype)
+        whole = point.code.widen(term.value, lanes.width, self.identity(point.lanes(1)).value)
+        return running.call(self.function, running, running.like(whole)).value
+
+    def across_lanes(self, point: Point, total: Value) -> Value:
+        code, width = point.code, 1 << (total.type.width - 1).bit_length()
+        total = code.widen(total, width, self.identity(point.lanes(1)).value)
+        while width := width // 2:
+            halves = [code.shuffle(total, range(start, start + width)) for start in (0, width)]
+            low, high = (Symbol(point.lanes(width), half, self.dtype) for half in halves)
+            total = low.call(self.function, low, high).value
+        return total
+
+    def finish(self, point: Point, total: Value) -> None:
+        result = Symbol(point.lanes(total.type.width), total, self.dtype)
+        point.values[self.position] = result.astype(numpy_dtype(self.step.dtype))

@@ -1,0 +1,124 @@
+"""One traced call: it runs as native code, and its results stay differentiable.
+
+The gradient of a compiled call is another one. It continues the same trace with the autograd walk, so it
+computes again whatever of the forward pass it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from shaped.autograd.backward import propagate
+from shaped.autograd.graph import ancestry
+from shaped.compiler.backend import Launch
+from shaped.compiler.graph import Literal, Node, ancestors
+from shaped.compiler.program import Program
+from shaped.compiler.tracing import Trace
+from shaped.core import cell as cells
+from shaped.core.device import Array
+from shaped.core.dispatch import apply
+from shaped.core.modes import recording, setting, tracer
+from shaped.core.value import AnyTensor, Placeholder, Record, wrap
+
+
+class Compiled:
+    """`inputs` and `results` are tensors of `trace`; `examples` are real arrays laid out as later inputs are."""
+
+    def __init__(
+        self, name: str, trace: Trace, inputs: Sequence[AnyTensor], examples: Sequence[Array], results: Sequence[AnyTensor]
+    ) -> None:
+        self.name = name
+        self._nodes = [trace.node(each) for each in results]
+        trace.close()
+        self.program = program = Program(trace, [each._data for each in inputs], examples, self._nodes)
+        self._signatures = [each._signature for each in results]
+        # After a step has updated parameters, the graph that led there is of no more use.
+        self._tracks = not program.trains and any(each._record for each in results)
+        self._trace, self._results = (trace, results) if self._tracks else (None, ())
+        self._inputs = [*inputs, *[wrap(node, node.signature, record) for _, node, record, _ in program.held]]
+        walked = ancestry(self._results, stop=_is_real)
+        self._captured = tuple([each for each in walked if _is_real(each)])
+        self._backward: dict[object, Compiled] = {}
+
+    def __call__(self, tensors: Sequence[AnyTensor], arrays: Sequence[Array]) -> list[AnyTensor] | None:
+        """The results for inputs with these arrays; None if a cell is no longer what was traced."""
+        outputs = [allocate() for allocate in self.program.allocators]
+        with cells.lock:
+            binding = cells.bindings.get(self) or self._bind()
+            if binding is None:
+                return None
+            if binding[0]((*arrays, *outputs)):
+                self.program.raise_fault(arrays)
+        if not self._tracks:
+            return list(map(wrap, outputs, self._signatures))
+        sources = (*tensors, *binding[1], *self._captured)
+        return [
+            wrap(array, traced._signature, traced._record and Record(self, sources, (number,)))
+            for number, (array, traced) in enumerate(zip(outputs, self._results, strict=True))
+        ]
+
+    def _bind(self) -> tuple[Launch, Sequence[AnyTensor]] | None:
+        """The launch, and the cells' values before it, which a backward pass will need."""
+        held = self.program.held if self._tracks else ()
+        replaced = {node: cell._array for cell, node, _, written in held if written}
+        launch = self.program.bind()
+        if launch is None:
+            return None
+        binding = launch, [wrap(replaced.get(node, cell._array), node.signature, record) for cell, node, record, _ in held]
+        if held:
+            cells.bindings.clear()
+        if not replaced:
+            cells.remember(self, binding)
+        return binding
+
+    def pull_back(
+        self, needed: Sequence[bool], grad: AnyTensor, out: AnyTensor, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...]
+    ) -> Sequence[AnyTensor | None]:
+        # Inputs that are one leaf get its gradient once.
+        first = {each._record: at for at, each in reversed([*enumerate([*self._inputs, *self._captured])]) if needed[at]}
+        tensors = [*inputs[: len(self._inputs)], grad._snapshot()]
+        traced = tracer.get() is not None
+        strides = [None if traced else each._data.strides for each in tensors]
+        key = (params, tuple(needed), recording.get(), grad._record is None, *strides)
+        if key not in self._backward:
+            examples = [None if traced else each._data for each in tensors]
+            self._backward[key] = self._differentiated(params[0], list(first), grad, examples)
+        backward = self._backward[key]
+        gradients = backward._replay(tensors) if traced else backward(tensors, [each._data for each in tensors])
+        assert gradients is not None
+        found = dict(zip(backward._targets, gradients, strict=True))
+        by_position = {at: found.get(record) for record, at in first.items()}
+        return [by_position.get(at) for at in range(len(inputs))]
+
+    _targets: Sequence[Record | None] = ()
+
+    def _differentiated(self, number: int, targets: list[Any], grad: AnyTensor, examples: list[Array]) -> Compiled:
+        trace = Trace(self._trace)
+        seed = wrap(trace.source(grad._signature, None), grad._signature, grad._record and Record())
+        with setting(tracer, trace):
+            order = ancestry([self._results[number]], stop=_is_real)
+            found = propagate(order, seed, set(targets), differentiable=recording.get())
+        backward = Compiled(f"gradient of {self.name}", trace, [*self._inputs, seed], examples, list(found.values()))
+        backward._targets = list(found)
+        return backward
+
+    def _replay(self, tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+        """The same ops on other tensors, for when a trace reaches back into a call that ran before it."""
+        values = {traced._data: given for traced, given in zip(self._inputs, tensors, strict=True)}
+        for node in ancestors(self._nodes):
+            if node.op is not None:
+                values[node] = apply(node.op, tuple([values[each] for each in node.inputs]), *node.params)
+            elif node not in values:
+                values[node] = wrap(node.array if isinstance(node, Literal) else self.program.captured[node], node.signature)
+        return [values[node] for node in self._nodes]
+
+
+def stand_in(trace: Trace, tensor: AnyTensor, record: Record | None) -> AnyTensor:
+    """The traced input that takes the place of an argument."""
+    node: Node = trace.source(tensor._signature, tensor._data)
+    return wrap(node, tensor._signature, record)
+
+
+def _is_real(tensor: AnyTensor) -> bool:
+    return not isinstance(tensor._data, Placeholder)

@@ -1,0 +1,43 @@
+"""NumPy arrays that start on a cache line, so that no vector straddles two."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaped.compiler.ir.nests import Sizes, dense_strides
+from shaped.compiler.memory import ALIGNMENT
+from shaped.core.device import numpy_dtype
+from shaped.core.signature import Signature
+
+# Finding an array's address takes about as long as a kernel takes over this many bytes.
+ALIGNED_FROM = 1 << 15
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+def allocator(signature: Signature, strides: Sizes) -> Callable[[], NDArray[Any]]:
+    dtype, shape = numpy_dtype(signature.dtype), signature.shape
+    size, steps = signature.size * dtype.itemsize, [stride * dtype.itemsize for stride in strides]
+    if size >= ALIGNED_FROM:
+        return lambda: np.ndarray(shape, dtype, aligned_bytes(size), 0, steps)
+    if strides == dense_strides(shape, range(len(shape))) or not size:
+        return partial(np.empty, shape, dtype)
+    return partial(np.ndarray, shape, dtype, None, 0, steps)
+
+
+def is_ready(array: NDArray[Any], private: bool) -> bool:
+    if not array.flags.c_contiguous or (array.nbytes >= ALIGNED_FROM and array.ctypes.data % ALIGNMENT):
+        return False
+    if not private or array.base is None:
+        return not private or (array.flags.owndata and array.flags.writeable)
+    # Every view of this memory would refer to its owner.
+    owned = type(array.base) is np.ndarray and array.base.flags.owndata and array.flags.writeable
+    return owned and sys.getrefcount(array.base) == 2

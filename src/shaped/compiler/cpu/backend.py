@@ -1,0 +1,48 @@
+"""The CPU's side of `shaped.compiler.backend.Backend`."""
+
+import math
+
+from shaped.compiler.cpu.arrays import allocator, is_ready
+from shaped.compiler.cpu.executable import Executable
+from shaped.compiler.cpu.machine import host
+from shaped.compiler.cpu.stages import SHORTEST_TASK, cycles_of
+from shaped.compiler.cpu.tiling import best_tiling
+from shaped.compiler.ir.kernels import Kernel, instructions
+from shaped.compiler.ir.nests import Nest
+from shaped.core.threads import get_num_threads
+
+__all__ = ["accepts", "allocator", "build", "is_ready", "product_layout", "split_count"]
+
+build = Executable
+
+# A tile sums in f32, and its two panels should stay in the L2 cache.
+DEEPEST_PRODUCT = 4096
+
+
+def product_layout(nest: Nest, reduced: int) -> int | None:
+    tiling = best_tiling(Kernel(nest, reduced), host())
+    return tiling.columns.loops[-1] if tiling else None
+
+
+def accepts(merged: Kernel, first: Kernel) -> bool:
+    """A merge may cost what a pass over the results would, but must not spoil a product's tiles."""
+    before = best_tiling(first, host())
+    if before is None:
+        return True
+    results = math.prod(first.nest.extents[: first.kept])
+    after = best_tiling(merged, host())
+    return after is not None and after.cycles <= before.cycles * 1.02 + results * (0.5 + instructions(merged.nest) / 64)
+
+
+def split_count(kernel: Kernel) -> int:
+    extents, threads = kernel.nest.extents, get_num_threads()
+    results, depth = math.prod(extents[: kernel.kept]), math.prod(extents[kernel.kept :])
+    tiled = best_tiling(kernel, host()) is not None
+    if tiled and depth > DEEPEST_PRODUCT:
+        return -(-depth // (DEEPEST_PRODUCT // 4 if results < depth else DEEPEST_PRODUCT))
+    # Rows of a wide matrix are best summed in bands, which each thread then reads from its own cache.
+    few_results = results < 256 * threads if tiled else results < 8 * threads or extents[kernel.kept] > 128
+    across = any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides)
+    if threads == 1 or not few_results or not (tiled or across or results < 8 * threads):
+        return 1
+    return min(int(cycles_of(kernel, host()) // SHORTEST_TASK), 8 * threads, depth // 32)

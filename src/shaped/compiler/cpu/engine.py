@@ -1,0 +1,83 @@
+"""Compiles routines with LLVM. Equal routines share their code for as long as a program uses it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import llvmlite.binding as llvm
+
+from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, Module, Value
+from shaped.compiler.cpu.machine import Machine, host
+
+
+class Routine(Protocol):
+    """A hashable description of a native function `(addresses, begin, end) -> fault`.
+
+    It does units `begin` to `end` of its `grid`, which are independent. `addresses` points to one address
+    for each of its accesses.
+    """
+
+    @property
+    def grid(self) -> int: ...
+
+    @property
+    def accesses(self) -> int: ...
+
+    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+        """Write the function's body, and give its fault bit."""
+
+
+@dataclass(eq=False)
+class Native:
+    """Machine code, which lives as long as its engine does."""
+
+    address: int
+    engine: llvm.ExecutionEngine
+
+
+_compiled: WeakValueDictionary[Routine, Native] = WeakValueDictionary()
+
+
+def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Native]:
+    found = {routine: _compiled.get(routine) for routine in routines}
+    missing = [routine for routine, native in found.items() if native is None]
+    if missing:
+        engine = load(module_of(missing))
+        for number, routine in enumerate(missing):
+            found[routine] = _compiled[routine] = Native(engine.get_function_address(f"routine{number}"), engine)
+    return {routine: native for routine, native in found.items() if native}
+
+
+def module_of(routines: Iterable[Routine]) -> Module:
+    module = Module()
+    for number, routine in enumerate(routines):
+        code = module.function(f"routine{number}", I64, [POINTER, I64, I64])
+        table, begin, end = code.parameters
+        addresses = [code.load(POINTER, code.offset(table, "ptr", each)) for each in range(routine.accesses)]
+        fault = routine.emit(code, addresses, begin, end)
+        assert fault.type == BIT
+        code.finish(code.convert("zext", fault, I64))
+    return module
+
+
+def load(module: Module) -> llvm.ExecutionEngine:
+    """The module as code in this process. No optimisation pass runs: the generators emit what they mean."""
+    target = target_machine(host())
+    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    engine = llvm.create_mcjit_compiler(parsed, target)
+    engine.finalize_object()
+    return engine
+
+
+def target_machine(machine: Machine) -> llvm.TargetMachine:
+    _initialise()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()

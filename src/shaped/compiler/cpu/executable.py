@@ -1,0 +1,163 @@
+"""A list of actions as native stages, with their memory."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaped.compiler.backend import Launch, Timing
+from shaped.compiler.cpu import pool
+from shaped.compiler.cpu.arrays import aligned_bytes
+from shaped.compiler.cpu.engine import compile_routines
+from shaped.compiler.cpu.grouping import plan_stages
+from shaped.compiler.cpu.machine import host
+from shaped.compiler.cpu.runtime import Context, encode
+from shaped.compiler.cpu.stages import Stage
+from shaped.compiler.ir.kernels import Action, HostCall, View
+from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.memory import plan_arena
+from shaped.core import cell
+from shaped.core.device import Array, numpy_dtype
+from shaped.core.dispatch import run_kernel
+from shaped.core.threads import get_num_threads
+
+# Programs share one arena, since only one runs at a time. A larger need is allocated for each call, so
+# that one huge call does not hold its memory for ever.
+LARGEST_SHARED_ARENA = 256 << 20
+PROFILE_RUNS = 9
+
+_shared_arena = aligned_bytes(0)
+
+
+class Executable:
+    """See `shaped.compiler.backend.Executable`. Callers hold `cell.lock`."""
+
+    def __init__(self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]) -> None:
+        self._threads = get_num_threads()
+        self._passed, self._bound = passed, bound
+        planned = plan_stages(actions, host(), self._threads)
+        prepared = [each for each in planned if isinstance(each, Stage) and each.prepared]
+        self._parts = [each for each in planned if not (isinstance(each, Stage) and each.prepared)]
+        self._code = compile_routines(x.routine for each in planned if isinstance(each, Stage) for x in each.calls)
+
+        # Slots among the bases: the passed and bound buffers, the arena, the packed constants, and 0.
+        given = [*passed, *bound]
+        self._arena_slot = len(given)
+        used = [[x for x in _buffers(part) if x.role == "temporary"] for part in self._parts]
+        temporaries, self.scratch_bytes = plan_arena(used)
+        targets = [call.addresses[1].buffer for stage in prepared for call in stage.calls]
+        packed, self._packed_bytes = plan_arena([[buffer for buffer in targets if buffer]])
+        self._places: dict[Buffer | None, tuple[int, int]] = {
+            **{buffer: (slot, 0) for slot, buffer in enumerate(given)},
+            **{buffer: (self._arena_slot, offset) for buffer, offset in temporaries.items()},
+            **{buffer: (self._arena_slot + 1, offset) for buffer, offset in packed.items()},
+            None: (self._arena_slot + 2, 0),
+        }
+        encoded = [
+            encode(part, self._threads, self._code, self._places) if isinstance(part, Stage) else []
+            for part in (*self._parts, *prepared)
+        ]
+        self._table = np.array([word for words in encoded for word in words], np.int64)
+        self._borders = list(accumulate((8 * len(words) for words in encoded), initial=self._table.ctypes.data))
+        self._is_parallel = any(words[2] > 1 for words in encoded if words)
+        self._has_host_calls = any(isinstance(part, HostCall) for part in self._parts)
+        self._packed_from_slots = [self._places[stage.calls[0].addresses[0].buffer][0] for stage in prepared]
+        self._packed = aligned_bytes(0)
+        self._packed_from: list[Array] = []
+
+    def bind(self, arrays: Sequence[Array]) -> Launch:
+        global _shared_arena
+        own_arena = self._has_host_calls or self.scratch_bytes > LARGEST_SHARED_ARENA
+        if not own_arena and self.scratch_bytes > _shared_arena.size:
+            cell.bindings.clear()
+            _shared_arena = aligned_bytes(self.scratch_bytes)
+        self._prepare(arrays)
+        if own_arena:
+            return partial(self._launch_in_parts, list(arrays))
+        context = self._context(arrays, _shared_arena, 0, len(self._parts))
+        return partial(pool.runner(), ctypes.cast(context, ctypes.c_void_p))
+
+    def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
+        self._prepare(bound)
+        arena = aligned_bytes(self.scratch_bytes)
+        launches = [self._part(bound, arena, number, number + 1) for number in range(len(self._parts))]
+        seconds = np.zeros((PROFILE_RUNS, len(launches)))
+        for run in range(PROFILE_RUNS):
+            for number, launch in enumerate(launches):
+                start = time.perf_counter()
+                if launch(passed):
+                    break
+                seconds[run, number] = time.perf_counter() - start
+        return [
+            Timing(part.kernels if isinstance(part, Stage) else [part], median)
+            for part, median in zip(self._parts, np.median(seconds, 0).tolist(), strict=True)
+        ]
+
+    def _prepare(self, bound: Sequence[Array]) -> None:
+        """Pack the constants, unless they are the very arrays that were packed last."""
+        sources = [bound[slot - len(self._passed)] for slot in self._packed_from_slots]
+        if list(map(id, sources)) == list(map(id, self._packed_from)):
+            return
+        # Holding the sources keeps other programs from updating them in place, once those look again.
+        cell.bindings.clear()
+        self._packed, self._packed_from = aligned_bytes(self._packed_bytes), []
+        context = self._context(bound, self._packed, len(self._parts), len(self._borders) - 1)
+        context[Context.PASSED] = 0
+        pool.runner()(ctypes.cast(context, ctypes.c_void_p), ())
+        self._packed_from = sources
+
+    def _context(self, bound: Sequence[Array], arena: Array, first: int, end: int) -> ctypes.Array[ctypes.c_int64]:
+        header = [pool.pool_of(self._threads) if self._is_parallel else 0, self._borders[first], self._borders[end]]
+        bases = [array.ctypes.data for array in (*bound, arena, self._packed)]
+        words = [*header, len(self._passed), *[0] * len(self._passed), *bases, 0]
+        return (ctypes.c_int64 * len(words))(*words)
+
+    def _launch_in_parts(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> bool:
+        arena, first = aligned_bytes(self.scratch_bytes), 0
+        for _, run in groupby(self._parts, lambda part: part if isinstance(part, HostCall) else None):
+            end = first + len(list(run))
+            if self._part(bound, arena, first, end)(passed):
+                return True
+            first = end
+        return False
+
+    def _part(self, bound: Sequence[Array], arena: Array, first: int, end: int) -> Launch:
+        """A run of stages, or one host call."""
+        call = self._parts[first]
+        if isinstance(call, Stage):
+            return partial(pool.runner(), ctypes.cast(self._context(bound, arena, first, end), ctypes.c_void_p))
+
+        def launch(passed: tuple[Array, ...]) -> bool:
+            bases = (*passed, *bound, arena)
+            # The kernel may keep its arguments, and these are about to be overwritten.
+            inputs = [self._array(view, bases).copy() for view in call.inputs]
+            node = call.node
+            assert node.op is not None
+            result = run_kernel(node.op, [each.signature for each in node.inputs], node.params, inputs)
+            self._array(call.output, bases)[...] = result
+            return False
+
+        return launch
+
+    def _array(self, view: View, bases: Sequence[Array]) -> NDArray[Any]:
+        dtype = numpy_dtype(view.buffer.dtype)
+        if not view.buffer.size:
+            return np.empty(view.shape, dtype)
+        slot, start = self._places[view.buffer]
+        address = bases[slot].ctypes.data + start + view.offset * dtype.itemsize
+        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), f"u{dtype.itemsize}")
+        strides = [stride * dtype.itemsize for stride in view.strides]
+        return np.lib.stride_tricks.as_strided(first, view.shape, strides).view(dtype)
+
+
+def _buffers(part: Stage | HostCall) -> list[Buffer]:
+    if isinstance(part, HostCall):
+        return [view.buffer for view in (*part.inputs, part.output)]
+    return [address.buffer for call in part.calls for address in call.addresses if address.buffer]

@@ -1,0 +1,212 @@
+"""Any kernel as vectorised loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
+from shaped.compiler.codegen.points import NEAR, Point, Reducer, loops_used
+from shaped.compiler.ir.kernels import Kernel, instructions
+from shaped.compiler.ir.nests import Nest, Step
+
+# One unit of the grid has about this many points, which hides the cost of finding where it starts.
+UNIT_POINTS = 2048
+# An f32 accumulator takes at most this many terms. Longer sums run in f64.
+LONGEST_PLAIN_SUM = 512
+# Loops of a few turns around a short body, such as a pooling window, are written out.
+UNROLLED_TURNS, UNROLLED_STEPS = 3, 12
+
+
+def anonymous(nest: Nest) -> Nest:
+    """The nest without its buffers and offsets, which arrive as addresses: what equal kernels have in common."""
+    return Nest(nest.extents, tuple([Step(*step[:5], None, 0, step.strides) for step in nest.steps]))
+
+
+def start(code: Function, nest: Nest, addresses: Sequence[Value], kept: int, along: int) -> tuple[Point, Value]:
+    """The first point of a nest, and the address of the bit that its checks set."""
+    flag = code.reserve("i8", 1)
+    code.store(constant(Type("i8"), 0), flag)
+
+    def fault(lanes: Value) -> None:
+        with code.when(code.any(lanes)):
+            code.store(constant(Type("i8"), 1), flag)
+
+    accesses = [position for position, step in enumerate(nest.steps) if step.strides is not None]
+    varying = frozenset(position for position, used in enumerate(loops_used(nest.steps, kept)) if along in used)
+    return Point(code, nest.steps, dict(zip(accesses, addresses, strict=True)), fault, along, 1, varying), flag
+
+
+def lanes_of(nest: Nest, vector_bytes: int) -> int:
+    """How many of the nest's floats, or else of its widest elements, fit one register."""
+    floats = [max(32, step.dtype.bits) for step in nest.steps if step.dtype.kind == "float"]
+    return 8 * vector_bytes // max(floats or [step.dtype.bits for step in nest.steps])
+
+
+def loop_cycles(kernel: Kernel, vector_bytes: int) -> tuple[float, int]:
+    """An estimate of the kernel's time, and the loop to vectorise for it; -1 if there is none."""
+    nest, kept = kernel.nest, kernel.kept
+    lanes, used = lanes_of(nest, vector_bytes), loops_used(nest.steps, kept)
+    results = math.prod(nest.extents[:kept])
+    work = 1 + instructions(nest) / 2
+
+    def cycles(loop: int) -> float:
+        extent = nest.extents[loop]
+        share = math.ceil(extent / lanes) / extent
+        total = nest.size * share * work + (results * 12 if loop >= kept else 0)
+        for step, own in zip(nest.steps, used, strict=True):
+            if step.kind in ("load", "store") and step.strides is not None:
+                stride, index = abs(step.strides[loop]), step.operands[step.kind == "store" :]
+                near = stride <= (NEAR if step.kind == "load" else 1) and not any(loop in used[x] for x in index)
+                each = share * max(stride, 0.5) / 2 if near else 0.75 if step.kind == "load" else 1.5
+                total += each * (nest.size if max(own, default=0) >= kept else results)
+        return total
+
+    candidates = reversed(range(kept if kernel.scatters else len(nest.extents)))
+    return min(((cycles(loop), loop) for loop in candidates), key=lambda pair: pair[0], default=(nest.size * 2.0, -1))
+
+
+@dataclass(frozen=True)
+class Loops:
+    """A nest as a routine. `along`, the last kept loop or the last of all, runs `width` turns at a time."""
+
+    nest: Nest
+    kept: int
+    along: int
+    width: int
+
+    @classmethod
+    def plan(cls, kernel: Kernel, vector_bytes: int) -> Loops:
+        nest, kept = anonymous(kernel.nest), kernel.kept
+        _, along = loop_cycles(kernel, vector_bytes)
+        if along < 0:
+            return cls(nest, kept, along, 1)
+        last = kept - 1 if along < kept else len(nest.extents) - 1
+        order = [loop for loop in range(len(nest.extents)) if loop != along]
+        order.insert(last, along)
+        # Several registers at a time hide latency, unless the body is long enough to do so itself.
+        lanes, extent, work = lanes_of(nest, vector_bytes), nest.extents[along], instructions(kernel.nest)
+        scattered = any(abs(strides[along]) > NEAR for strides in nest.all_strides)
+        work += 8 * scattered + sum(8 for step in nest.steps if step.kind in ("load", "store") and step.params)
+        width = lanes * (4 if work < 8 and kernel.reduced else 2 if work < 64 else 1)
+        return cls(nest.reordered(order), kept, last, min(width, extent))
+
+    @property
+    def accesses(self) -> int:
+        return len(self.nest.all_strides)
+
+    @property
+    def grid(self) -> int:
+        loop, turns = self._unit()
+        return math.prod(self.nest.extents[:loop]) * -(-self.nest.extents[loop] // turns) if self.kept else 1
+
+    def _unit(self) -> tuple[int, int]:
+        """The loop that the grid ends in, and how many of its turns one unit has."""
+        extents = self.nest.extents
+        for loop in range(self.kept):
+            inner = math.prod(extents[loop + 1 :])
+            if inner <= UNIT_POINTS or loop == self.kept - 1:
+                block = self.width if loop == self.along else 1
+                return loop, min(extents[loop], max(1, UNIT_POINTS // inner // block) * block)
+        return 0, 1
+
+    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+        first, flag = start(code, self.nest, addresses, self.kept, self.along)
+        _Emitter(self, code).units(first, begin, end)
+        return code.convert("trunc", code.load(Type("i8"), flag), BIT)
+
+
+Body = Callable[[Point, list[Value]], Sequence[Value]]
+
+
+class _Emitter:
+    def __init__(self, loops: Loops, code: Function) -> None:
+        self.loops, self.code = loops, code
+        self.extents, self.steps = loops.nest
+        self.used = loops_used(self.steps, loops.kept)
+        position = next((at for at, step in enumerate(self.steps) if step.kind in ("reduce", "product")), None)
+        terms = math.prod(self.extents[loops.kept :]) // (loops.width if loops.along >= loops.kept else 1)
+        self.reducer = None if position is None else Reducer(self.steps, position, terms > LONGEST_PLAIN_SUM)
+        self.after_reduction = {position}
+        for at, step in enumerate(self.steps):
+            if not self.after_reduction.isdisjoint(step.operands):
+                self.after_reduction.add(at)
+
+    def units(self, first: Point, begin: Value, end: Value) -> None:
+        if not self.loops.kept:
+            self._kept(first, 0)
+            return
+        code, (loop, turns) = self.code, self.loops._unit()
+        extent = self.extents[loop]
+        chunks = -(-extent // turns)
+
+        def unit(number: Index) -> None:
+            *outer, chunk = code.unflatten(number, [*self.extents[:loop], chunks])
+            point, low = first.at(dict(enumerate(outer))), code.scale(chunk, turns)
+            if chunks == 1:
+                self._kept(point, loop)
+            elif not extent % turns:
+                self._walk(point.at({loop: low}), loop, turns, [], lambda inner, _: self._kept(inner, loop + 1))
+            else:
+                left = code.binary("sub", as_value(extent), low)
+                count = code.intrinsic("smin", left, as_value(turns))
+                self._walk(point.at({loop: low}), loop, count, [], lambda inner, _: self._kept(inner, loop + 1))
+
+        self._hoist(first, 0)
+        code.each((begin, end, 1), unit)
+
+    def _hoist(self, point: Point, loop: int) -> None:
+        """Emit the steps that stay the same from `loop` inwards."""
+        for position, step in enumerate(self.steps):
+            if step.kind != "store" and position not in self.after_reduction:
+                if max(self.used[position], default=-1) < loop:
+                    point.value(position)
+
+    def _walk(self, point: Point, loop: int, turns: Index, carried: list[Value], body: Body) -> list[Value]:
+        """`body` over `turns` of a loop. A run-time count is whole blocks, or else ends where the loop does."""
+        code, extent = self.code, self.extents[loop]
+        self._hoist(point, loop)
+        block = self.loops.width if loop == self.loops.along else 1
+        width = block if loop == self.loops.along else None
+
+        def turn(index: Index, values: list[Value]) -> Sequence[Value]:
+            return body(point.at({loop: index}, width), values)
+
+        if not isinstance(turns, int):
+            whole = code.binary("sub", turns, code.binary("urem", turns, block))
+            with code.when(code.compare("sgt", whole, 0)):
+                code.fold((0, whole, block), [], turn)
+            if extent % block:
+                with code.when(code.compare("ne", whole, turns)):
+                    body(point.at({loop: whole}, extent % block), [])
+            return []
+        rest = turns % block
+        if turns <= UNROLLED_TURNS and len(self.steps) <= UNROLLED_STEPS and loop >= len(self.extents) - 2:
+            for index in range(0, turns - rest, block):
+                carried = list(turn(index, carried))
+        elif turns > rest:
+            carried = code.fold((0, turns - rest, block), carried, turn)
+        return list(body(point.at({loop: turns - rest}, rest), carried)) if rest else carried
+
+    def _kept(self, point: Point, loop: int) -> list[Value]:
+        if loop < self.loops.kept:
+            return self._walk(point, loop, self.extents[loop], [], lambda inner, _: self._kept(inner, loop + 1))
+        reducer, across = self.reducer, self.loops.along >= self.loops.kept
+        if reducer is None:
+            return self._reduced(point, loop, [])
+        identity = reducer.identity(point.lanes(self.loops.width if across else point.width))
+        (total,) = self._reduced(point, loop, [identity.value])
+        reducer.finish(point, reducer.across_lanes(point, total) if across else total)
+        point.store_all()
+        return []
+
+    def _reduced(self, point: Point, loop: int, totals: list[Value]) -> list[Value]:
+        if loop < len(self.extents):
+            return self._walk(
+                point, loop, self.extents[loop], totals, lambda inner, carried: self._reduced(inner, loop + 1, carried)
+            )
+        if self.reducer is None:
+            point.store_all()
+            return []
+        return [self.reducer.include(point, totals[0])]

@@ -1,0 +1,51 @@
+"""The processor that code is generated for."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+# Assumed where the system does not tell.
+USUAL_CACHE_BYTES = 512 << 10
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`features` is in LLVM's spelling, such as "+avx2,-avx512f"; `cache_bytes` is one core's L2."""
+
+    triple: str
+    name: str
+    features: str
+    cache_bytes: int = USUAL_CACHE_BYTES
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def vector_bytes(self) -> int:
+        offered = self.features.split(",")
+        return 64 if "+avx512f" in offered else 32 if "+avx" in offered else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+
+@cache
+def host() -> Machine:
+    """This processor, less the features that `SHAPED_DISABLE_FEATURES` lists by prefix, such as "avx512"."""
+    disabled = tuple(filter(None, os.environ.get("SHAPED_DISABLE_FEATURES", "").split(",")))
+    features = llvm.get_host_cpu_features()
+    for name in features:
+        features[name] = features[name] and not name.startswith(disabled)
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), _cache_bytes())
+
+
+def _cache_bytes() -> int:
+    try:
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return USUAL_CACHE_BYTES

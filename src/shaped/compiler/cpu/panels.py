@@ -1,0 +1,149 @@
+"""An operand of a product as panels, one for each tile, and the routine that packs them densely."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
+from shaped.compiler.ir.nests import Sizes
+
+
+class Panels(NamedTuple):
+    """Loops of `extents`, the last cut into tiles of `tile`. Panels are numbered in row-major order."""
+
+    extents: Sizes
+    tile: int
+
+    @property
+    def per_line(self) -> int:
+        return -(-self.extents[-1] // self.tile)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.extents[:-1]) * self.per_line
+
+    def locate(self, code: Function, number: Index) -> list[Index]:
+        """The index in each loop at which a panel starts."""
+        *outer, tile = code.unflatten(number, [*self.extents[:-1], self.per_line])
+        return [*outer, code.scale(tile, self.tile)]
+
+    def by_size(self, code: Function, start: Index, body: Callable[[int], object]) -> None:
+        """Emit `body` for a whole tile and for the last, shorter one, and choose by where the tile starts."""
+        whole, rest = divmod(self.extents[-1], self.tile)
+        if not whole or not rest:
+            body(rest or self.tile)
+            return
+        for predicate, size in (("slt", self.tile), ("sge", rest)):
+            with code.when(code.compare(predicate, as_value(start), whole * self.tile)):
+                body(size)
+
+    def blocks(self, per_block: int) -> int:
+        return -(-self.count // per_block)
+
+    def block(self, code: Function, number: Index, per_block: int) -> tuple[Index, Index, int]:
+        """The range of the panels in one block."""
+        if per_block >= self.count:
+            return 0, self.count, 1
+        first = code.scale(number, per_block)
+        return first, code.intrinsic("smin", as_value(code.add(first, per_block)), as_value(self.count)), 1
+
+
+def advanced(code: Function, address: Value, scalar: str, indices: Sequence[Index], strides: Sequence[int]) -> Value:
+    distance: Index = 0
+    for index, stride in zip(indices, strides, strict=True):
+        distance = code.add(distance, code.scale(index, stride))
+    return code.offset(address, scalar, distance)
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Copies an operand to `[batch][panel][depth][tile]`, with zeros after the end of a short tile.
+
+    `strides` are the operand's for the batch loops, the panels' loops and the depth loops. Each batch has
+    room for whole blocks of `per_block` panels, and one such block is a unit of the grid.
+    """
+
+    scalar: str
+    lanes: int
+    batch: Sizes
+    panels: Panels
+    depth: Sizes
+    strides: Sizes
+    per_block: int
+    accesses = 2
+
+    @property
+    def grid(self) -> int:
+        return math.prod(self.batch) * self.panels.blocks(self.per_block)
+
+    @property
+    def panel_size(self) -> int:
+        return math.prod(self.depth) * self.panels.tile
+
+    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+        code.each((begin, end, 1), lambda unit: self._block(code, *addresses, unit))
+        return constant(BIT, 0)
+
+    def _block(self, code: Function, source: Value, target: Value, unit: Index) -> None:
+        panels, blocks, inner = self.panels, self.panels.blocks(self.per_block), self.depth[-1]
+        *batch, block = code.unflatten(unit, [*self.batch, blocks])
+        span = panels.block(code, block, self.per_block)
+        target = code.offset(target, self.scalar, code.scale(unit, self.per_block * self.panel_size))
+        # The innermost depth loop goes in runs of one register's lanes, which is what a transposition takes.
+        runs = Panels(self.depth, min(self.lanes, inner))
+
+        def piece(panel: Index, run: Index) -> None:
+            place, level = panels.locate(code, panel), runs.locate(code, run)
+            origin = advanced(code, source, self.scalar, [*batch, *place, *level], self.strides)
+            in_block = panel if span[0] == 0 else code.binary("sub", as_value(panel), span[0])
+            turns = [math.prod(self.depth[loop + 1 :]) * panels.tile for loop in range(len(self.depth))]
+            packed = advanced(code, target, self.scalar, [in_block, *level], [self.panel_size, *turns])
+            panels.by_size(
+                code,
+                place[-1],
+                lambda width: runs.by_size(code, level[-1], lambda count: self._copy(code, origin, packed, width, count)),
+            )
+
+        if self.strides[-1 - len(self.depth)] == 1:
+            code.each((0, runs.count, 1), lambda run: code.each(span, lambda panel: piece(panel, run)))
+        else:
+            code.each(span, lambda panel: code.each((0, runs.count, 1), lambda run: piece(panel, run)))
+
+    def _copy(self, code: Function, source: Value, target: Value, width: int, count: int) -> None:
+        """`count` turns of the innermost depth loop, for a tile of which `width` elements exist."""
+        scalar, tile, zero = self.scalar, self.panels.tile, constant(Type(self.scalar), 0)
+        across, down = self.strides[-1 - len(self.depth)], self.strides[-1]
+
+        def read(lanes: int, turn: int, lane: int) -> Value:
+            return code.load(Type(scalar, lanes), code.offset(source, scalar, turn * down + lane * across))
+
+        for first in range(0, tile, self.lanes):
+            room, present = min(self.lanes, tile - first), range(first, min(first + self.lanes, width))
+            if not present:
+                continue
+            if across == 1:
+                lines = [read(len(present), turn, first) for turn in range(count)]
+            elif down == 1 and min(count, len(present)) > self.lanes // 2:
+                square = [code.widen(read(count, 0, lane), self.lanes, zero) for lane in present]
+                square += [code.splat(zero, self.lanes)] * (self.lanes - len(present))
+                lines = [code.shuffle(line, range(room)) for line in transposed(code, square)[:count]]
+            else:
+                lines = [code.pack([read(1, turn, lane) for lane in present]) for turn in range(count)]
+            for turn, line in enumerate(lines):
+                code.store(code.widen(line, room, zero), code.offset(target, scalar, turn * tile + first))
+
+
+def transposed(code: Function, square: Sequence[Value]) -> list[Value]:
+    """Rows as columns, for a power of two of them. Each round swaps one bit of row and lane number."""
+    rows, size = list(square), len(square)
+    bit = size
+    while bit := bit // 2:
+        low = [lane - bit + size if lane & bit else lane for lane in range(size)]
+        high = [lane + size if lane & bit else lane + bit for lane in range(size)]
+        for row in (row for row in range(size) if not row & bit):
+            first, second = rows[row], rows[row + bit]
+            rows[row], rows[row + bit] = code.shuffle(first, low, second), code.shuffle(first, high, second)
+    return rows

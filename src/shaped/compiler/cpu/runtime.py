@@ -1,0 +1,238 @@
+"""The native code that runs a table of stages, and shares their tasks among threads.
+
+Each thread has a queue: the range of tasks that it is next to do. It takes them from the front, so that
+consecutive stages find their data in its cache, and then takes others' from the back, so that a thread
+that has lost its core holds nobody up. Idle threads spin briefly, then sleep on a lock.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+
+from shaped.compiler.codegen.builder import I32, I64, POINTER, VOID, Function, Index, Module, Value, as_value, constant
+from shaped.compiler.cpu.engine import Native, Routine
+from shaped.compiler.cpu.stages import Stage
+from shaped.compiler.ir.nests import Buffer
+
+# Pauses that an idle thread spins for before it sleeps, and that a waiting one does before it yields.
+IDLE_SPINS, WAITING_SPINS = 1 << 13, 1 << 10
+MOST_ADDRESSES = 256
+# Words of 8 bytes in a pair of cache lines, which some processors fetch together.
+LINE = 16
+
+
+class Pool(IntEnum):
+    """Words of the state that all threads share. Each thread's `Queue` follows."""
+
+    THREADS = 0
+    STAGE = LINE
+    BASES = LINE + 1
+    UNFINISHED = 2 * LINE
+    FAULT = 2 * LINE + 1
+    QUEUES = 3 * LINE
+
+
+class Queue(IntEnum):
+    """`RANGE` has the next task in its low half, and the end in its high half."""
+
+    RANGE = 0
+    ASLEEP = 1
+    LOCK = 2
+    POOL = 3
+    THREAD = 4
+
+
+class Context(IntEnum):
+    """Words of the argument of `run`. `BASES` is the address of each buffer; the first `PASSED` change."""
+
+    POOL = 0
+    FIRST = 1
+    END = 2
+    PASSED = 3
+    BASES = 4
+
+
+def encode(
+    stage: Stage, threads: int, code: Mapping[Routine, Native], places: Mapping[Buffer | None, tuple[int, int]]
+) -> list[int]:
+    """A stage as words. `places` gives each buffer's slot among the bases, and its offset from that base."""
+    words: list[int] = []
+    for routine, addresses, step, length in stage.calls:
+        assert len(addresses) <= MOST_ADDRESSES
+        words += [code[routine].address, step, length, routine.grid, len(addresses)]
+        for buffer, offset, per_task, per_thread in addresses:
+            slot, start = places[buffer]
+            words += [slot, start + offset, per_task, per_thread]
+    return [len(words) + 3, stage.tasks, min(threads, stage.tasks) if stage.parallel else 1, *words]
+
+
+def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> Module:
+    """`run(context, arrays)` and `work(queue)`.
+
+    `arrays` is a Python tuple of NumPy arrays; the offsets locate its items, and an array's data address.
+    """
+    module = Module()
+    _task(module.function("task", I64, [POINTER, POINTER, I64, I64]))
+    _drain(module.function("drain", VOID, [POINTER, I64]))
+    _share(module.function("share", I64, [POINTER, POINTER, POINTER]), is_x86)
+    _run(module.function("run", I64, [POINTER, POINTER]), items_offset, data_offset)
+    _work(module.function("work", VOID, [POINTER]), is_x86)
+    return module
+
+
+def _at(code: Function, base: Value, word: Index) -> Value:
+    return code.offset(base, "i64", word)
+
+
+def _words(code: Function, base: Value, count: int) -> list[Value]:
+    return [code.load(I64, _at(code, base, word)) for word in range(count)]
+
+
+def _queue(code: Function, pool: Value, thread: Index) -> Value:
+    return _at(code, pool, code.add(code.scale(thread, LINE), Pool.QUEUES))
+
+
+def _pause(code: Function, is_x86: bool) -> None:
+    if is_x86:
+        code.call("llvm.x86.sse2.pause", VOID)
+    else:
+        code.call("llvm.aarch64.hint", VOID, constant(I32, 1))
+
+
+def _task(code: Function) -> None:
+    """Make the calls of one task of a stage."""
+    stage, bases, task, thread = code.parameters
+    addresses = code.reserve("i64", MOST_ADDRESSES)
+    end = _at(code, stage, code.load(I64, stage))
+
+    def call(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+        entry, faults = carried
+        function, step, length, grid, count = _words(code, entry, 5)
+
+        def address(number: Index) -> None:
+            slot, offset, per_task, per_thread = _words(code, _at(code, entry, code.add(code.scale(number, 4), 5)), 4)
+            moved = code.binary("add", code.binary("mul", per_task, task), code.binary("mul", per_thread, thread))
+            start = code.binary("add", code.load(I64, _at(code, bases, slot)), offset)
+            code.store(code.binary("add", start, moved), _at(code, addresses, number))
+
+        code.each((0, count, 1), address)
+        begin = code.binary("mul", task, step)
+        stop = code.intrinsic("smin", code.binary("add", begin, length), grid)
+        fault = code.call(code.convert("inttoptr", function, POINTER), I64, addresses, begin, stop)
+        following = _at(code, entry, code.add(code.scale(count, 4), 5))
+        return [following, code.binary("or", faults, fault)], code.compare("ult", following, end)
+
+    code.finish(code.repeat([_at(code, stage, 3), as_value(0)], call)[1])
+
+
+def _drain(code: Function) -> None:
+    """Do tasks until every queue is empty. A claimed task keeps its stage alive, so the stage is read after."""
+    pool, thread = code.parameters
+    threads = code.load(I64, _at(code, pool, Pool.THREADS))
+
+    def visit(distance: Index) -> None:
+        other = code.binary("urem", code.binary("add", thread, distance), threads)
+        place, own = _queue(code, pool, other), code.compare("eq", other, thread)
+
+        def attempt(_: list[Value]) -> tuple[Sequence[Value], Value]:
+            seen = code.atomic_load(place)
+            first, end = code.binary("and", seen, (1 << 32) - 1), code.binary("lshr", seen, 32)
+            left = code.compare("ult", first, end)
+            with code.when(left):
+                claimed = code.binary("add", seen, code.select(own, as_value(1), -(1 << 32)))
+                with code.when(code.compare_and_swap(place, seen, claimed)):
+                    task = code.select(own, first, code.binary("sub", end, 1))
+                    stage, bases = (code.load(POINTER, _at(code, pool, word)) for word in (Pool.STAGE, Pool.BASES))
+                    with code.when(code.compare("ne", code.call("task", I64, stage, bases, task, thread), 0)):
+                        code.atomic_store(1, _at(code, pool, Pool.FAULT))
+                    code.atomic("sub", _at(code, pool, Pool.UNFINISHED), 1)
+            return [], left
+
+        code.repeat([], attempt)
+
+    code.each((0, threads, 1), visit)
+    code.finish()
+
+
+def _share(code: Function, is_x86: bool) -> None:
+    """Run one stage on several threads."""
+    pool, stage, bases = code.parameters
+    _, tasks, threads = _words(code, stage, 3)
+    for word, value in ((Pool.STAGE, stage), (Pool.BASES, bases), (Pool.UNFINISHED, tasks), (Pool.FAULT, as_value(0))):
+        code.store(value, _at(code, pool, word))
+
+    def deal(thread: Index) -> None:
+        queue = _queue(code, pool, thread)
+        first, end = (code.binary("udiv", code.binary("mul", tasks, x), threads) for x in (thread, code.add(thread, 1)))
+        code.atomic_store(code.binary("or", first, code.binary("shl", end, 32)), queue)
+        asleep = _at(code, queue, Queue.ASLEEP)
+        with code.when(code.compare("ne", code.atomic_load(asleep), 0)):
+            code.atomic_store(0, asleep)
+            code.call("PyThread_release_lock", VOID, code.load(POINTER, _at(code, queue, Queue.LOCK)))
+
+    def wait(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+        busy = code.compare("ne", code.atomic_load(_at(code, pool, Pool.UNFINISHED)), 0)
+        with code.when(busy):
+            _pause(code, is_x86)
+            with code.when(code.compare("sgt", carried[0], WAITING_SPINS)):
+                code.call("sched_yield", I32)
+        return [code.binary("add", carried[0], 1)], busy
+
+    code.each((0, threads, 1), deal)
+    code.call("drain", VOID, pool, as_value(0))
+    code.repeat([as_value(0)], wait)
+    code.finish(code.atomic_load(_at(code, pool, Pool.FAULT)))
+
+
+def _run(code: Function, items_offset: int, data_offset: int) -> None:
+    """Run stages until one reports a fault, and give whether one did."""
+    context, arrays = code.parameters
+    pool, first, end = (code.load(POINTER, _at(code, context, word)) for word in range(Context.PASSED))
+    passed, bases = code.load(I64, _at(code, context, Context.PASSED)), _at(code, context, Context.BASES)
+
+    def locate(slot: Index) -> None:
+        array = code.load(POINTER, _at(code, code.offset(arrays, "i8", items_offset), slot))
+        code.store(code.load(POINTER, code.offset(array, "i8", data_offset)), _at(code, bases, slot))
+
+    def stop_on(fault: Value) -> None:
+        with code.when(code.compare("ne", fault, 0)):
+            code.leave(as_value(1))
+
+    def step(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+        (stage,) = carried
+        size, tasks, threads = _words(code, stage, 3)
+        with code.when(code.compare("sgt", threads, 1)):
+            stop_on(code.call("share", I64, pool, stage, bases))
+        with code.when(code.compare("sle", threads, 1)):
+            code.each((0, tasks, 1), lambda task: stop_on(code.call("task", I64, stage, bases, as_value(task), as_value(0))))
+        following = _at(code, stage, size)
+        return [following], code.compare("ult", following, end)
+
+    with code.when(code.compare("sgt", passed, 0)):
+        code.each((0, passed, 1), locate)
+    with code.when(code.compare("ult", first, end)):
+        code.repeat([first], step)
+    code.finish(as_value(0))
+
+
+def _work(code: Function, is_x86: bool) -> None:
+    """A worker thread's whole life."""
+    (queue,) = code.parameters
+    pool, lock = (code.load(POINTER, _at(code, queue, word)) for word in (Queue.POOL, Queue.LOCK))
+    thread = code.load(I64, _at(code, queue, Queue.THREAD))
+
+    def poll(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+        seen = code.atomic_load(queue)
+        has_work = code.compare("ult", code.binary("and", seen, (1 << 32) - 1), code.binary("lshr", seen, 32))
+        with code.when(has_work):
+            code.call("drain", VOID, pool, thread)
+        _pause(code, is_x86)
+        idle = code.select(has_work, as_value(0), code.binary("add", carried[0], 1))
+        tired = code.compare("sgt", idle, IDLE_SPINS)
+        with code.when(tired):
+            # Tasks that are dealt just now are taken by the other threads, and the next deal wakes this one.
+            code.atomic("xchg", _at(code, queue, Queue.ASLEEP), 1)
+            code.call("PyThread_acquire_lock", I32, lock, constant(I32, 1))
+        return [code.select(tired, as_value(0), idle)], constant(seen.type.of("i1"), 1)
+
+    code.repeat([as_value(0)], poll)
+    code.finish()

@@ -1,0 +1,111 @@
+"""Chooses how a product is cut into register tiles, from a model of their cost in cycles.
+
+A tile has `rows` x `columns` accumulators. At each turn of the reduced loops it loads vectors of one operand
+along the columns, and multiplies them by single elements of the other, one for each row.
+"""
+
+import math
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from shaped.compiler.cpu.loops import loop_cycles
+from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Nest, Sizes
+
+FMA_LATENCY = 4
+# Cycles per element to pack an operand that lies contiguous along the tile, along the reduction, or neither.
+COPYING, TRANSPOSING, GATHERING = 0.2, 0.35, 1.0
+# Cycles per result for each access in the epilogue that is not contiguous along the columns.
+SCATTERING = 1.5
+
+
+class Side(NamedTuple):
+    """The load at `step`, and the kept loops that only it varies with. The last is cut into tiles of `tile`."""
+
+    step: int
+    loops: Sizes
+    tile: int
+
+
+class Tiling(NamedTuple):
+    cycles: float
+    rows: Side
+    columns: Side
+
+
+def best_tiling(kernel: Kernel, machine: Machine) -> Tiling | None:
+    """The cheapest tiling of a kernel with a product, or None if plain loops cost less."""
+    nest, kept, step = kernel.nest, kernel.kept, kernel.product
+    if step is None or step.dtype.kind != "float":
+        return None
+    operands = [nest.steps[each] for each in step.operands]
+    if any(operand.kind != "load" or operand.is_indirect for operand in operands):
+        return None
+    lanes = machine.vector_bytes * 8 // step.dtype.bits
+    results, depth = math.prod(nest.extents[:kept]), math.prod(nest.extents[kept:])
+    epilogue = [x.strides for at, x in enumerate(nest.steps) if x.strides is not None and at not in step.operands]
+    best: Tiling | None = None
+    for single, vectors in (step.operands, step.operands[::-1]):
+        row_loops, column_loops = _own_loops(nest, kept, single, vectors), _own_loops(nest, kept, vectors, single)
+        for row, column in product(row_loops[::-1], column_loops[::-1]):
+            height, width = nest.extents[row], nest.extents[column]
+            cycles, rows, count = _best_tile(height, width, depth, lanes, machine.registers)
+            cycles *= results // (height * width)
+            cycles += _packing_cycles(nest, kept, vectors, column)
+            cycles += results * SCATTERING * sum(abs(strides[column]) > 1 for strides in epilogue)
+            # Results in their logical order are likelier to suit what uses them.
+            cycles += 0 if epilogue or column == kept - 1 else results / 8
+            if best is None or cycles < best.cycles:
+                best = Tiling(
+                    cycles,
+                    Side(single, _last(row_loops, row), rows),
+                    Side(vectors, _last(column_loops, column), count * lanes),
+                )
+    return best if best and best.cycles < loop_cycles(kernel, machine.vector_bytes)[0] else None
+
+
+def _own_loops(nest: Nest, kept: int, step: int, other: int) -> list[int]:
+    mine, theirs = nest.steps[step].strides or (), nest.steps[other].strides or ()
+    return [loop for loop in range(kept) if mine[loop] and not theirs[loop]]
+
+
+def _last(loops: list[int], last: int) -> Sizes:
+    return tuple(sorted(loops, key=lambda loop: loop == last))
+
+
+def _packing_cycles(nest: Nest, kept: int, position: int, column: int) -> float:
+    step = nest.steps[position]
+    assert step.strides is not None and step.buffer is not None
+    if step.buffer.role == "constant":
+        return 0
+    each = COPYING if step.strides[column] == 1 else TRANSPOSING if 1 in step.strides[kept:] else GATHERING
+    return each * nest.footprint(step.strides)
+
+
+@lru_cache(maxsize=1024)
+def _best_tile(height: int, width: int, depth: int, lanes: int, registers: int) -> tuple[float, int, int]:
+    """The cycles for a block of results, and the rows and vectors of the tile that takes them."""
+    vectors = -(-width // lanes)
+
+    def cycles(rows: int, count: int) -> float:
+        total = 0.0
+        for (m, across), (n, down) in product(_pieces(height, rows), _pieces(vectors, count)):
+            turn = max(m * n / 2, FMA_LATENCY * 1.1, (m + n) / 2) + (m + 2 * n) / 40
+            total += across * down * (depth * turn + m * n + 24)
+        return total
+
+    tiles = [
+        (rows, count)
+        for count in range(1, min(vectors, registers // 5) + 1)
+        # Each row needs a general register for its address, too.
+        for rows in range(1, min(height, 12, (registers - count - 1) // count) + 1)
+    ]
+    return min((cycles(*tile), *tile) for tile in tiles)
+
+
+def _pieces(extent: int, tile: int) -> list[tuple[int, int]]:
+    """The sizes of the tiles that cover `extent`, and how many there are of each."""
+    whole, rest = divmod(extent, tile)
+    return [(size, count) for size, count in ((tile, whole), (rest, 1)) if size and count]

@@ -1,0 +1,112 @@
+"""What a program consists of: kernels, and calls back to array code for ops that have none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from shaped.compiler.codegen.elementwise import cost
+from shaped.compiler.graph import Node
+from shaped.compiler.ir.nests import Buffer, Move, Nest, Sizes, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A nest whose last `reduced` loops run in order, within each point of the independent, kept ones.
+
+    At one point, every load happens before any store. A kernel that `may_raise` only reports that the eager
+    op would have; `lines` are the source lines that it came from.
+    """
+
+    nest: Nest
+    reduced: int = 0
+    may_raise: bool = False
+    lines: tuple[str, ...] = ()
+
+    @property
+    def kept(self) -> int:
+        return len(self.nest.extents) - self.reduced
+
+    @cached_property
+    def reads(self) -> set[Buffer]:
+        return {step.buffer for step in self.nest.steps if step.buffer and (step.kind == "load" or step.params)}
+
+    @cached_property
+    def writes(self) -> set[Buffer]:
+        return {step.buffer for step in self.stores if step.buffer}
+
+    @cached_property
+    def stores(self) -> list[Step]:
+        return [step for step in self.nest.steps if step.kind == "store"]
+
+    @property
+    def scatters(self) -> bool:
+        return any(step.is_indirect for step in self.stores)
+
+    @property
+    def product(self) -> Step | None:
+        return next((step for step in self.nest.steps if step.kind == "product"), None)
+
+    def accesses(self, buffer: Buffer) -> list[Step]:
+        return [step for step in self.nest.steps if step.buffer is buffer]
+
+    def with_steps(self, steps: Iterable[Step]) -> Kernel:
+        return replace(self, nest=Nest(self.nest.extents, tuple(steps)))
+
+    def tidied(self) -> Kernel:
+        """With as few loops as possible: kept ones in the order of the first store, others as loads lie."""
+        nest, strides = self.nest, self.stores[0].strides or ()
+        kept = nest.joined(sorted(range(self.kept), key=lambda loop: -abs(strides[loop])))
+        others = range(self.kept, len(nest.extents))
+        reduced = nest.joined(others if self.scatters else nest.memory_order(others))
+        if self.reduced and not reduced:
+            reduced = [Move(1, by=0)]
+        return replace(self, nest=nest.moved(kept + reduced), reduced=len(reduced))
+
+
+class View(NamedTuple):
+    """A buffer as an array."""
+
+    buffer: Buffer
+    shape: Sizes
+    strides: Sizes
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall:
+    """Runs a node's eager kernel. Such calls keep their order, because a user's kernel may have effects."""
+
+    node: Node
+    inputs: tuple[View, ...]
+    output: View
+    may_raise = True
+
+    @property
+    def reads(self) -> set[Buffer]:
+        return {view.buffer for view in self.inputs}
+
+    @property
+    def writes(self) -> set[Buffer]:
+        return {self.output.buffer}
+
+
+Action: TypeAlias = Kernel | HostCall
+
+
+def instructions(nest: Nest) -> int:
+    """About how many instructions the arithmetic at one point takes."""
+    return sum(
+        cost(step.op, step.params, tuple([nest.steps[each].dtype for each in step.operands]), step.dtype) or 0
+        for step in nest.steps
+        if step.op
+    )
+
+
+def same_place(first: Step, second: Step) -> bool:
+    """Whether two accesses to one buffer always touch the same element."""
+    return (first.offset, first.strides) == (second.offset, second.strides) and not (
+        first.is_indirect or second.is_indirect
+    )

@@ -1,0 +1,194 @@
+"""Loop nests whose memory accesses are affine, and the changes of loops that keep them so."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from shaped.core.op import Op
+from shaped.dtypes import DType
+
+Sizes: TypeAlias = tuple[int, ...]
+
+# "input" is given with each call, "constant" seldom changes between calls, and "state" is a cell that the
+# program updates in place.
+Role: TypeAlias = Literal["input", "constant", "state", "output", "temporary"]
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Room for `size` elements."""
+
+    dtype: type[DType]
+    size: int
+    role: Role = "temporary"
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bits // 8
+
+
+class Step(NamedTuple):
+    """One instruction in the body of a nest. `operands` are positions of earlier steps.
+
+    - number: the constant whose bytes are `params[0]`.
+    - position: `offset` plus each loop's index times its stride.
+    - load: the element of `buffer` at that position. With an operand, plus that operand times `params[0]`.
+    - store: writes operand 0 likewise, with an optional operand 1; it adds if `params[1]`.
+    - apply: the elementwise `op`.
+    - reduce: operand 0 combined over the reduced loops by NumPy's function named `params[0]`.
+    - product: the sum of operand 0 times operand 1 over the reduced loops.
+    """
+
+    kind: Literal["number", "position", "load", "store", "apply", "reduce", "product"]
+    dtype: type[DType]
+    operands: Sizes = ()
+    op: Op | None = None
+    params: tuple[Any, ...] = ()
+    buffer: Buffer | None = None
+    offset: int = 0
+    strides: Sizes | None = None
+
+    @property
+    def is_indirect(self) -> bool:
+        return self.kind in ("load", "store") and bool(self.params)
+
+
+class Move(NamedTuple):
+    """A new loop of `extent`, each turn of which advances an old `loop` by `by`."""
+
+    extent: int
+    loop: int = 0
+    by: int = 1
+
+
+class Nest(NamedTuple):
+    """Steps that run at each point of a grid of loops. As a value, it is its last step in row-major order."""
+
+    extents: Sizes
+    steps: tuple[Step, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def is_load(self) -> bool:
+        return len(self.steps) == 1 and self.steps[0].kind == "load"
+
+    @property
+    def all_strides(self) -> list[Sizes]:
+        return [step.strides for step in self.steps if step.strides is not None]
+
+    def moves(self, loops: Iterable[int]) -> list[Move]:
+        """The moves that keep these loops as they are."""
+        return [Move(self.extents[loop], loop) for loop in loops]
+
+    def moved(self, moves: Sequence[Move], origin: Sequence[tuple[int, int]] = ()) -> Nest:
+        """The same body under new loops, which start where each `(loop, index)` of `origin` says."""
+        steps = []
+        for step in self.steps:
+            if (strides := step.strides) is not None:
+                offset = step.offset + sum([strides[loop] * index for loop, index in origin])
+                step = Step(*step[:6], offset, tuple([by and strides[loop] * by for _, loop, by in moves]))
+            steps.append(step)
+        return Nest(tuple([move.extent for move in moves]), tuple(steps))
+
+    def reordered(self, loops: Iterable[int]) -> Nest:
+        return self.moved(self.moves(loops))
+
+    def joined(self, loops: Iterable[int]) -> list[Move]:
+        """Moves for these loops, less those of one turn, with neighbours joined where all accesses allow."""
+        moves: list[Move] = []
+        all_strides = self.all_strides
+        for loop in loops:
+            extent = self.extents[loop]
+            if extent == 1:
+                continue
+            if moves and all(strides[moves[-1].loop] == strides[loop] * extent for strides in all_strides):
+                extent *= moves.pop().extent
+            moves.append(Move(extent, loop))
+        return moves
+
+    def coalesced(self) -> Nest:
+        return self.moved(self.joined(range(len(self.extents))))
+
+    def divided(self, loops: Sequence[int], at: Collection[int]) -> list[Move] | None:
+        """Moves that cut these loops at each of `at`, in the sense of `cuts`; None if that is uneven."""
+        own = cuts([self.extents[loop] for loop in loops])
+        marks = sorted({*own, *at}, reverse=True)
+        moves, position = [], 0
+        for outer, inner in pairwise(marks):
+            if outer % inner:
+                return None
+            while own[position + 1] > inner:
+                position += 1
+            moves.append(Move(outer // inner, loops[position], inner // own[position + 1]))
+        return moves
+
+    def cut(self, at: Collection[int]) -> Nest | None:
+        moves = self.divided(range(len(self.extents)), at)
+        return None if moves is None else self.moved(moves)
+
+    def footprint(self, strides: Sizes) -> int:
+        """How many points of the grid an access tells apart."""
+        return math.prod([extent for extent, stride in zip(self.extents, strides, strict=True) if stride])
+
+    def memory_order(self, loops: Iterable[int]) -> list[int]:
+        """These loops, outermost first, as the largest loads lie in memory."""
+        loads = [step.strides for step in self.steps if step.kind == "load" and step.strides is not None]
+        loads.sort(key=self.footprint, reverse=True)
+        order: list[int] = []
+        for loop in loops:
+            place = len(order)
+            for earlier in reversed(range(len(order))):
+                pairs = [(abs(strides[order[earlier]]), abs(strides[loop])) for strides in loads]
+                verdict = next((mine - other for other, mine in pairs if other and mine and other != mine), 0)
+                if verdict < 0:
+                    break
+                if verdict > 0:
+                    place = earlier
+            order.insert(place, loop)
+        return order
+
+
+def cuts(sizes: Sequence[int]) -> list[int]:
+    """How many elements lie within each border of a row-major grid: `(2, 3, 4)` gives `[24, 12, 4, 1]`."""
+    return list(accumulate(reversed(sizes), mul, initial=1))[::-1]
+
+
+def dense_strides(extents: Sizes, order: Sequence[int]) -> Sizes:
+    """Strides that store the loops of `order` without gaps, outermost first, and ignore other loops."""
+    by_loop = dict(zip(order, cuts([extents[loop] for loop in order])[1:], strict=True))
+    return tuple([by_loop.get(loop, 0) for loop in range(len(extents))])
+
+
+def load(buffer: Buffer, extents: Sizes, strides: Sizes) -> Nest:
+    return Nest(extents, (Step("load", buffer.dtype, buffer=buffer, strides=strides),))
+
+
+class Body:
+    """Collects steps, each distinct one once."""
+
+    def __init__(self) -> None:
+        self._positions: dict[Step, int] = {}
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(self._positions)
+
+    def add(self, step: Step, renumbered: Sequence[int] | None = None) -> int:
+        if renumbered is not None and step.operands:
+            step = Step(step.kind, step.dtype, tuple([renumbered[each] for each in step.operands]), *step[3:])
+        return self._positions.setdefault(step, len(self._positions))
+
+    def extend(self, steps: Iterable[Step]) -> int:
+        """Add the steps of another nest over the same loops, and give the position of the last."""
+        renumbered: list[int] = []
+        for step in steps:
+            renumbered.append(self.add(step, renumbered))
+        return renumbered[-1]

@@ -1,0 +1,157 @@
+"""Walks a graph, and decides for each value whether it stays lazy or goes to memory."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import accumulate
+
+from shaped.compiler.backend import Backend
+from shaped.compiler.codegen.elementwise import cost
+from shaped.compiler.graph import Literal, Node
+from shaped.compiler.ir.kernels import HostCall, View, instructions
+from shaped.compiler.ir.nests import Nest, Step
+from shaped.compiler.lowering import indexing, reductions, views
+from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded, number
+from shaped.core.op import Op
+from shaped.dtypes import i64
+from shaped.ops import views as ops
+from shaped.ops.contraction import CONTRACT
+from shaped.ops.elementwise import ADD
+from shaped.ops.indexing import GATHER, SCATTER
+
+# A lazy value is copied into each use, so its length bounds the work per op.
+LONGEST_LAZY = 48
+# A value with several users is computed for each if it takes at most this many instructions.
+CHEAP = 4
+
+_VIEWS: dict[Op, Callable[..., Nest | None]] = {
+    ops.RESHAPE: lambda nest, shape, target: nest,
+    ops.PERMUTE: views.permuted,
+    ops.BROADCAST: views.broadcast,
+    ops.SLICE: views.sliced,
+    ops.WINDOWS: views.windowed,
+}
+_STRUCTURAL = {*_VIEWS, *reductions.COMBINERS, ops.PLACE, ops.CONCAT, ops.IOTA, CONTRACT, GATHER, SCATTER}
+
+
+def runs_on_host(node: Node) -> bool:
+    """Whether a node has no generated form, or has a registered kernel that asks for the call."""
+    if node.op is None:
+        return False
+    if node.op.alternative([each.signature for each in node.inputs], node.params):
+        return True
+    if node.op.elementwise:
+        dtypes = tuple([each.signature.dtype for each in node.inputs])
+        return cost(node.op, node.params, dtypes, node.signature.dtype) is None
+    return node.op not in _STRUCTURAL
+
+
+class Lowering:
+    """Lowers `nodes`, a graph in order. `results` end up in memory, and `row_major` ones in that layout."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        sources: Mapping[Node, View],
+        results: Collection[Node],
+        row_major: Collection[Node],
+        backend: Backend,
+    ) -> None:
+        self.out = Emitter()
+        self._backend = backend
+        self._users = Counter(each for node in nodes for each in set(node.inputs))
+        self._users.update(results)
+        self._hosted = set(filter(runs_on_host, nodes))
+        needed = self._needed_in_memory(nodes, results)
+        self._values: dict[Node, Nest | Patches] = {node: loaded(view) for node, view in sources.items()}
+        for node in nodes:
+            if node not in sources:
+                self.out.line = node.line
+                value = self._lowered(node)
+                if isinstance(value, Nest) and node.op not in _VIEWS and not value.is_load and value.size:
+                    if node.may_raise:
+                        value = self.out.in_memory(value, may_raise=True)
+                    elif node in row_major:
+                        value = self.out.row_major(value)
+                    elif node in needed or self._is_worth_storing(node, value):
+                        value = self.out.in_memory(value)
+                self._values[node] = value
+
+    def value(self, node: Node) -> Nest:
+        value = self._values[node]
+        if isinstance(value, Patches):
+            value = self._values[node] = self.out.assembled(value)
+        return value
+
+    def _needed_in_memory(self, nodes: Sequence[Node], results: Collection[Node]) -> set[Node]:
+        """Values that are read out of order or many times over. The need passes through views."""
+        needed = set(results)
+        for node in reversed(nodes):
+            if node in self._hosted or node.op is CONTRACT or (node.op in _VIEWS and node in needed):
+                needed.update(node.inputs)
+            elif node.op is GATHER:
+                needed.add(node.inputs[0])
+            elif node.op and (node.op.elementwise or node.op in _VIEWS):
+                needed.update(x for x in node.inputs if x.signature.size < node.signature.size)
+            if node.op in _VIEWS and node.inputs[0].signature.size == node.signature.size:
+                self._users[node.inputs[0]] += self._users[node] - 1
+        return {node for node in needed if not isinstance(node, Literal)}
+
+    def _is_worth_storing(self, node: Node, value: Nest) -> bool:
+        if len(value.steps) > LONGEST_LAZY:
+            return True
+        if self._users[node] < 2:
+            return False
+        loads = [step for step in value.steps if step.kind == "load"]
+        large = [step for step in loads if value.footprint(step.strides or ()) == value.size]
+        return len(large) > 1 or any(step.is_indirect for step in loads) or instructions(value) > CHEAP
+
+    def _lowered(self, node: Node) -> Nest | Patches:
+        op, signature, out = node.op, node.signature, self.out
+        if isinstance(node, Literal):
+            return number(signature.device.download(node.array), signature.dtype, 1)
+        assert op is not None
+        if node in self._hosted:
+            result = dense_view(signature.dtype, signature.shape)
+            arrays = tuple([out.as_array(self.value(each), each.signature.shape) for each in node.inputs])
+            out.actions.append(HostCall(node, arrays, result))
+            return loaded(result)
+        if not signature.size:
+            return number(0, signature.dtype, 0)
+        if op is ADD and (joined := self._joined_patches(node)):
+            return joined
+        values, shapes = [*map(self.value, node.inputs)], [each.signature.shape for each in node.inputs]
+        if op.elementwise:
+            operands = [out.viewed(views.broadcast, *each, signature.shape) for each in zip(values, shapes, strict=True)]
+            return out.combined(operands, signature.shape, Step("apply", signature.dtype, (), op, node.params))
+        if op in _VIEWS:
+            return out.viewed(_VIEWS[op], values[0], shapes[0], *node.params)
+        if op is ops.IOTA:
+            return Nest(signature.shape, (Step("position", i64, strides=(1,)),))
+        if op is ops.PLACE:
+            _, ranges, fill = node.params
+            return Patches(signature.shape, signature.dtype, ((ranges, values[0]),) if values[0].size else (), fill)
+        if op is ops.CONCAT:
+            return _concatenated(node, values)
+        if op is GATHER:
+            return indexing.gather(out, node, *values)
+        if op is SCATTER:
+            return indexing.scatter(out, node, *values)
+        if op is CONTRACT:
+            return reductions.contract(out, node, values, self._backend)
+        return reductions.reduce(out, node, values[0])
+
+    def _joined_patches(self, node: Node) -> Patches | None:
+        first, second = (self._values[each] if self._users[each] == 1 else None for each in node.inputs)
+        return first.plus(second) if isinstance(first, Patches) and isinstance(second, Patches) else None
+
+
+def _concatenated(node: Node, values: Sequence[Nest]) -> Patches:
+    (axis,), shape = node.params, node.signature.shape
+    sizes = [each.signature.shape[axis] for each in node.inputs]
+    boxes = [
+        (tuple(range(end - size, end) if i == axis else range(n) for i, n in enumerate(shape)), value)
+        for value, size, end in zip(values, sizes, accumulate(sizes), strict=True)
+        if math.prod(value.extents)
+    ]
+    return Patches(shape, node.signature.dtype, tuple(boxes))

@@ -1,0 +1,81 @@
+"""Sums, extremes and products as kernels with reduced loops."""
+
+from collections.abc import Sequence
+
+from shaped.compiler.backend import Backend
+from shaped.compiler.graph import Node
+from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
+from shaped.compiler.lowering import views
+from shaped.compiler.lowering.values import Emitter, number
+from shaped.dtypes import DType, accumulator
+from shaped.ops import reduction
+from shaped.ops.elementwise import CAST, MUL
+
+COMBINERS = {
+    reduction.SUM: "add",
+    reduction.PRODUCT: "multiply",
+    reduction.MAXIMUM: "maximum",
+    reduction.MINIMUM: "minimum",
+}
+
+
+def reduce(out: Emitter, node: Node, value: Nest) -> Nest:
+    assert node.op is not None
+    (axes, _), shape, result = node.params, node.inputs[0].signature.shape, node.signature
+    if not value.size:
+        return number(node.op is reduction.PRODUCT, result.dtype, result.size)
+    if value.size == result.size:
+        return value
+    order = (*[axis for axis in range(len(shape)) if axis not in axes], *axes)
+    wide = accumulator(result.dtype)
+    operand = _cast(out.viewed(views.permuted, value, shape, order), wide)
+    step = Step("reduce", wide, params=(COMBINERS[node.op],))
+    nest, kept = _reducing(out, [operand], tuple([shape[axis] for axis in order]), step, result.size)
+    return out.stored(_cast(nest, result.dtype), nest.memory_order(range(kept)), len(nest.extents) - kept)
+
+
+def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend) -> Nest:
+    *labels, made = node.params
+    shapes, result = [each.signature.shape for each in node.inputs], node.signature
+    if not values[0].size:
+        return number(0, result.dtype, result.size)
+    sizes = dict(zip(labels[0] + labels[1], shapes[0] + shapes[1], strict=True))
+    order = [*made, *[label for label in labels[0] if label not in made]]
+    grid, wide = tuple([sizes[label] for label in order]), accumulator(result.dtype)
+
+    def spread(operands: Sequence[Nest]) -> list[Nest]:
+        return [
+            out.viewed(views.arranged, value, shape, [own.index(x) if x in own else None for x in order], grid)
+            for value, shape, own in zip(operands, shapes, labels, strict=True)
+        ]
+
+    def product(operands: Sequence[Nest]) -> tuple[Nest, int]:
+        return _reducing(out, spread(operands), grid, Step("product", wide), result.size)
+
+    if cuts(grid)[0] == result.size:
+        return out.combined(spread(values), grid, Step("apply", result.dtype, op=MUL))
+    nest, kept = product(values)
+    innermost = backend.product_layout(nest, len(nest.extents) - kept) if all(x.is_load for x in values) else None
+    if wide is not result.dtype:
+        widened = [_cast(value, wide) for value in values]
+        nest, kept = product(widened if innermost is None else [*map(out.in_memory, widened)])
+        if innermost is not None:
+            innermost = backend.product_layout(nest, len(nest.extents) - kept)
+    if innermost is None:
+        layout = nest.memory_order(range(kept))
+    else:
+        layout = sorted(range(kept), key=lambda loop: loop == innermost)
+    return out.stored(_cast(nest, result.dtype), layout, len(nest.extents) - kept)
+
+
+def _reducing(out: Emitter, operands: Sequence[Nest], grid: Sizes, step: Step, results: int) -> tuple[Nest, int]:
+    """`step` over operands of shape `grid` whose last axes are reduced, and the number of kept loops."""
+    length = operands[0].size // results
+    nest = out.combined(operands, grid, step, [length])
+    return nest, cuts(nest.extents).index(length)
+
+
+def _cast(nest: Nest, dtype: type[DType]) -> Nest:
+    if nest.steps[-1].dtype is dtype:
+        return nest
+    return Nest(nest.extents, (*nest.steps, Step("apply", dtype, (len(nest.steps) - 1,), CAST, (dtype,))))

@@ -1,0 +1,172 @@
+"""Lazy values, and the kernels that put them in memory when something needs them there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shaped.compiler.ir.kernels import Action, Kernel, View
+from shaped.compiler.ir.nests import Buffer, Move, Nest, Sizes, Step, cuts, dense_strides, load
+from shaped.compiler.lowering import views
+from shaped.core.device import numpy_dtype
+from shaped.dtypes import DType
+from shaped.ops.views import Ranges
+
+
+def number(value: Any, dtype: type[DType], size: int) -> Nest:
+    with np.errstate(over="ignore"):
+        return Nest((size,), (Step("number", dtype, params=(np.array(value, numpy_dtype(dtype)).tobytes(),)),))
+
+
+def loaded(view: View) -> Nest:
+    step = Step("load", view.buffer.dtype, buffer=view.buffer, offset=view.offset, strides=view.strides)
+    return Nest(view.shape, (step,))
+
+
+def dense_view(dtype: type[DType], shape: Sizes, order: Sequence[int] | None = None) -> View:
+    """A new buffer with its axes in `order`, outermost first; row-major by default."""
+    return View(Buffer(dtype, math.prod(shape)), shape, dense_strides(shape, order or range(len(shape))))
+
+
+def axis_order(nest: Nest, shape: Sizes) -> list[int] | None:
+    """The order of axes in which the value is cheapest to store."""
+    if (found := views.by_axis(nest, shape)) is None:
+        return None
+    aligned, loops = found
+    innermost = aligned.moved([own[-1] if own else Move(1, by=0) for own in loops])
+    return innermost.memory_order(range(len(shape)))
+
+
+class Patches(NamedTuple):
+    """A padded or concatenated value: disjoint boxes, and `fill` around them."""
+
+    shape: Sizes
+    dtype: type[DType]
+    boxes: tuple[tuple[Ranges, Nest], ...]
+    fill: float = 0
+
+    def plus(self, other: Patches) -> Patches | None:
+        """The sum, if no element comes from both: as for the gradients of several slices of one tensor."""
+        if self.fill or other.fill or self.shape != other.shape:
+            return None
+        if not all(_disjoint(mine, theirs) for mine, _ in self.boxes for theirs, _ in other.boxes):
+            return None
+        return self._replace(boxes=self.boxes + other.boxes)
+
+    def uncovered(self) -> Iterator[Ranges]:
+        """Boxes that hold at least every element of `fill`."""
+        whole = tuple(map(range, self.shape))
+        if sum(nest.size for _, nest in self.boxes) == math.prod(self.shape):
+            return
+        if len(self.boxes) != 1 or any(taken.step != 1 for taken in self.boxes[0][0]):
+            yield whole
+            return
+        inside = self.boxes[0][0]
+        for axis, (taken, size) in enumerate(zip(inside, self.shape, strict=True)):
+            borders = [range(taken.start), range(taken.stop, size)]
+            if len(borders[0]) == len(borders[1]) == 1:
+                borders = [range(0, size, size - 1)]
+            yield from ((*inside[:axis], border, *whole[axis + 1 :]) for border in borders if border)
+
+
+def _disjoint(first: Ranges, second: Ranges) -> bool:
+    def apart(a: range, b: range) -> bool:
+        interleaved = (a.start - b.start) % math.gcd(a.step, b.step)
+        return bool(interleaved) or max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
+
+    return any(map(apart, first, second))
+
+
+class Emitter:
+    """Collects the actions of a program. `line` is the source line that new kernels are put down to."""
+
+    def __init__(self) -> None:
+        self.actions: list[Action] = []
+        self.line = ""
+
+    def kernel(self, nest: Nest, reduced: int = 0, may_raise: bool = False) -> None:
+        if nest.size:
+            self.actions.append(Kernel(nest, reduced, may_raise, (self.line,) if self.line else ()).tidied())
+
+    def stored(self, nest: Nest, order: Sequence[int], reduced: int = 0, may_raise: bool = False) -> Nest:
+        """The value in a new buffer, with its kept loops in `order`."""
+        kept = len(order)
+        buffer = Buffer(nest.steps[-1].dtype, math.prod(nest.extents[:kept]))
+        strides = dense_strides(nest.extents, order)
+        store = Step("store", buffer.dtype, (len(nest.steps) - 1,), buffer=buffer, strides=strides)
+        self.kernel(Nest(nest.extents, (*nest.steps, store)), reduced, may_raise)
+        return load(buffer, nest.extents[:kept], strides[:kept])
+
+    def in_memory(self, nest: Nest, may_raise: bool = False) -> Nest:
+        if nest.is_load:
+            return nest
+        nest = nest.coalesced()
+        return self.stored(nest, nest.memory_order(range(len(nest.extents))), may_raise=may_raise)
+
+    def row_major(self, nest: Nest) -> Nest:
+        """A copy that every view can be taken of."""
+        return self.stored(nest, range(len(nest.extents)))
+
+    def copied(self, nest: Nest, shape: Sizes) -> View:
+        """A copy with one stride for each axis."""
+        view = dense_view(nest.steps[-1].dtype, shape, axis_order(nest, shape) if nest.size else None)
+        self.write(nest, loaded(view))
+        return view
+
+    def as_array(self, nest: Nest, shape: Sizes) -> View:
+        return (views.as_array(nest, shape) if nest.size else None) or self.copied(nest, shape)
+
+    def viewed(self, view: Callable[..., Nest | None], nest: Nest, shape: Sizes, *params: Any) -> Nest:
+        """One of `lowering.views`, of a copy if the value's own loops do not allow it."""
+        result = view(nest, shape, *params) or view(loaded(self.copied(nest, shape)), shape, *params)
+        assert result is not None
+        return result
+
+    def combined(self, nests: Sequence[Nest], shape: Sizes, last: Step, borders: Sequence[int] = ()) -> Nest:
+        """Values of one shape as the operands of the step `last`."""
+        found = views.together(nests, borders)
+        if found is None:
+            found = views.together([self._plain(nest, shape) for nest in nests], borders)
+        assert found is not None
+        extents, body, operands = found
+        if body.add(last := last._replace(operands=tuple(operands))) != len(body.steps) - 1:
+            return Nest(extents, (*body.steps, last))
+        return Nest(extents, body.steps)
+
+    def _plain(self, nest: Nest, shape: Sizes) -> Nest:
+        """The value with loops that have borders only where its axes do. Broadcast axes are not copied."""
+        if set(cuts(nest.coalesced().extents)) <= set(cuts(shape)):
+            return nest
+        if (found := views.by_axis(nest, shape)) is None:
+            return self.row_major(nest)
+        aligned, loops = found
+        varies = [any(strides[move.loop] for strides in aligned.all_strides for move in own) for own in loops]
+        core = tuple([size if varying else 1 for size, varying in zip(shape, varies, strict=True)])
+        distinct = aligned.moved([move for own in compress(loops, varies) for move in own])
+        return self.viewed(views.broadcast, loaded(self.copied(distinct, core)), core, shape)
+
+    def write(self, nest: Nest, target: Nest) -> None:
+        """Store a value at the places that the load `target` reads."""
+        if not nest.size:
+            return
+        place = target._replace(steps=(target.steps[0]._replace(kind="store"),))
+        found = views.together([nest, place]) or views.together([self.row_major(nest), place])
+        assert found is not None
+        extents, body, (value, _) = found
+        *steps, store = body.steps
+        self.kernel(Nest(extents, (*steps, store._replace(operands=(value,)))))
+
+    def assembled(self, patches: Patches) -> Nest:
+        shape, order = patches.shape, None
+        if patches.boxes:
+            ranges, largest = max(patches.boxes, key=lambda box: box[1].size)
+            order = axis_order(largest, tuple(map(len, ranges)))
+        whole = loaded(dense_view(patches.dtype, shape, order))
+        fills = [(box, number(patches.fill, patches.dtype, math.prod(map(len, box)))) for box in patches.uncovered()]
+        for ranges, nest in (*fills, *patches.boxes):
+            self.write(nest, self.viewed(views.sliced, whole, shape, ranges))
+        return whole

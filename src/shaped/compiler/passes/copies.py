@@ -1,0 +1,60 @@
+"""Computes values straight into the cell or output that they would be copied to."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shaped.compiler.ir.kernels import Action, HostCall, Kernel, View, same_place
+from shaped.compiler.ir.nests import Buffer
+
+
+def elide_copies(actions: Sequence[Action]) -> list[Action]:
+    """Expects each state or output buffer to be written once, by a copy after all other work."""
+    touches: defaultdict[Buffer, list[int]] = defaultdict(list)
+    for position, action in enumerate(actions):
+        for buffer in action.reads | action.writes:
+            touches[buffer].append(position)
+    last_check = max((position for position, action in enumerate(actions) if action.may_raise), default=-1)
+    renamed: dict[Buffer, Buffer] = {}
+    for action in actions:
+        source, target = _whole_copy(action) or (None, None)
+        if not source or not target or source.role != "temporary" or target.role == "temporary" or source in renamed:
+            continue
+        born, *_ = touches[source]
+        *old_uses, _ = touches[target]
+        first = actions[born]
+        if target.role == "state" and born <= last_check:
+            continue
+        if all(use < born or (use == born and _updates_in_place(first, source, target)) for use in old_uses):
+            renamed[source] = target
+    rewritten = [_renamed(action, renamed) for action in actions]
+    return [action for action in rewritten if len(set(_whole_copy(action) or ())) != 1]
+
+
+def _whole_copy(action: Action) -> tuple[Buffer, Buffer] | None:
+    if not isinstance(action, Kernel) or [step.kind for step in action.nest.steps] != ["load", "store"]:
+        return None
+    load, store = action.nest.steps
+    assert load.buffer and store.buffer
+    whole = load.buffer.size == store.buffer.size == action.nest.size
+    return (load.buffer, store.buffer) if whole and same_place(load, store) else None
+
+
+def _updates_in_place(action: Action, new: Buffer, old: Buffer) -> bool:
+    """Whether each element of `old` is read only where the same element of `new` is written."""
+    if not isinstance(action, Kernel):
+        return False
+    (store,) = action.accesses(new)
+    return all(same_place(step, store) for step in action.accesses(old))
+
+
+def _renamed(action: Action, renamed: dict[Buffer, Buffer]) -> Action:
+    def view(old: View) -> View:
+        return old._replace(buffer=renamed.get(old.buffer, old.buffer))
+
+    if renamed.keys().isdisjoint(action.reads | action.writes):
+        return action
+    if isinstance(action, HostCall):
+        return replace(action, inputs=tuple(map(view, action.inputs)), output=view(action.output))
+    steps = action.nest.steps
+    return action.with_steps(x._replace(buffer=renamed[x.buffer]) if x.buffer in renamed else x for x in steps)

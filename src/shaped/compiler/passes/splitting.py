@@ -1,0 +1,49 @@
+"""Cuts a long reduction with few results into independent parts, and a second kernel that combines them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from shaped.compiler.ir.kernels import Action, Kernel
+from shaped.compiler.ir.nests import Body, Buffer, Move, Nest, Step, dense_strides
+
+
+def split_reductions(actions: Sequence[Action], count: Callable[[Kernel], int]) -> list[Action]:
+    """Expects each reducing kernel to have one reduction, followed only by steps on its result."""
+    result: list[Action] = []
+    for action in actions:
+        reduces = isinstance(action, Kernel) and action.reduced and not action.scatters
+        result += _split(action, count(action)) if isinstance(action, Kernel) and reduces else [action]
+    return result
+
+
+def _split(kernel: Kernel, wanted: int) -> list[Kernel]:
+    nest, kept = kernel.nest, kernel.kept
+    extent = nest.extents[kept]
+    parts = min(wanted, extent)
+    if parts < 2:
+        return [kernel]
+    # Equal parts need one kernel. Failing that, a second one takes what is left over.
+    parts = next((even for even in range(parts, parts // 2, -1) if not extent % even), parts)
+    length, rest = divmod(extent, parts)
+    end = next(position for position, step in enumerate(nest.steps) if step.kind in ("reduce", "product"))
+    reduction, results = nest.steps[end], math.prod(nest.extents[:kept])
+    partials = Buffer(reduction.dtype, (parts + bool(rest)) * results)
+    layout = dense_strides(nest.extents[:kept], range(kept))
+
+    def partial(first: int, count: int, turns: int) -> Kernel:
+        inner = [Move(turns, kept), *nest.moves(range(kept + 1, len(nest.extents)))]
+        moves = [Move(count, kept, turns), *nest.moves(range(kept)), *inner]
+        part = Nest(nest.extents, nest.steps[: end + 1]).moved(moves, [(kept, first * length)])
+        strides = (results, *layout, *[0] * len(inner))
+        store = Step("store", reduction.dtype, (end,), buffer=partials, offset=first * results, strides=strides)
+        return replace(kernel, nest=Nest(part.extents, (*part.steps, store))).tidied()
+
+    outer = nest.moved([*nest.moves(range(kept)), Move(parts + bool(rest), by=0)])
+    body = Body()
+    loaded = body.add(Step("load", reduction.dtype, buffer=partials, strides=(*layout, results)))
+    renumbered = [body.add(Step("reduce", reduction.dtype, (loaded,), params=reduction.params or ("add",)))] * (end + 1)
+    for step in outer.steps[end + 1 :]:
+        renumbered.append(body.add(step, renumbered))
+    total = replace(kernel, nest=Nest(outer.extents, body.steps), reduced=1).tidied()
+    return [partial(0, parts, length), *([partial(parts, 1, rest)] if rest else []), total]

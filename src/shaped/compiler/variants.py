@@ -1,0 +1,93 @@
+"""One compiled form of a jitted function, and the conditions under which it still stands for the function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import is_
+from typing import Any
+
+from shaped.compiler import trees
+from shaped.compiler.compiled import Compiled, stand_in
+from shaped.compiler.guards import Guards
+from shaped.compiler.tracing import Trace
+from shaped.core.modes import setting, tracer
+from shaped.core.op import Rule
+from shaped.core.scalar import TracedFloat
+from shaped.core.value import AnyTensor, Record, Value
+from shaped.errors import GradientError, TraceError
+
+
+class _Outside(Rule):
+    def pull_back(self, *_: Any) -> Any:  # type: ignore[override]
+        raise GradientError(
+            "cannot call backward inside jit through an argument that was computed from parameters outside it: "
+            "compute it inside the function, or detach it"
+        )
+
+
+_OUTSIDE = _Outside("argument")
+
+
+class Variant:
+    """Traces `function` on a call. `leaves` are the call's tensors and floats, and `tensors` all as tensors."""
+
+    def __init__(
+        self, function: Callable[..., Any], call: trees.Shape, leaves: Sequence[Any], tensors: Sequence[AnyTensor]
+    ) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        self.guards = Guards([function, *trees.statics(call)])
+        trace = Trace()
+        inputs = [stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record)) for x in tensors]
+        given = [x if isinstance(leaf, Value) else trace.as_float(x._data) for leaf, x in zip(leaves, inputs, strict=True)]
+        args, kwargs = trees.unflatten(call, iter(given))
+        returned: list[Any] = []
+        with setting(tracer, trace):
+            self._result = trees.flatten(function(*args, **kwargs), returned, is_result=True)
+            results = [x.tensor if type(x) is TracedFloat else x._snapshot() for x in returned if _is_traced(x)]
+        afterwards: list[Any] = []
+        if trees.flatten((args, kwargs), afterwards) != call or not all(map(is_, afterwards, given)):
+            raise TraceError(f"cannot jit {name}: it changes a list, dict or dataclass that it is given; return a new one")
+
+        self._returned = [type(x) if _is_traced(x) else x for x in returned]
+        self._is_single = self._result is None and isinstance(returned[0], Value)
+        self._arguments = {x._record: at for at, x in enumerate(inputs) if x._record}
+        self._shared = self._shared_leaves(tensors)
+        positions = {x._data: at for at, x in enumerate(inputs)}
+        cells = {node: cell for cell, node in trace.reads.values()}
+        self._pins = [(positions.get(node), cells.get(node), node, value) for node, value in trace.pinned.items()]
+        self.compiled = Compiled(name, trace, inputs, [x._data for x in tensors], results)
+
+    def _shared_leaves(self, tensors: Sequence[AnyTensor]) -> list[Record | None]:
+        """The arguments' leaves that the function can also reach by other ways."""
+        return [x._record if x._record in self.guards.records else None for x in tensors]
+
+    def objection(self, tensors: Sequence[AnyTensor]) -> str | None:
+        """Why this variant does not fit a call with the right signatures, if it does not."""
+        if not self.guards.hold():
+            return self.guards.change()
+        if self._arguments and self._shared_leaves(tensors) != self._shared:
+            return "an argument is also a variable that the function reads"
+        for position, cell, node, value in self._pins:
+            array = cell._array if position is None and cell is not None else tensors[position or 0]._data
+            if node.signature.device.download(array).tobytes() != value:
+                return "a float changed whose value Python reads"
+        return None
+
+    def result(self, tensors: Sequence[AnyTensor], outputs: list[AnyTensor]) -> Any:
+        """What the function returns, from the compiled outputs."""
+        if self._is_single:
+            return outputs[0]
+        remaining = iter(outputs)
+        leaves = (
+            kind if not isinstance(kind, type) else next(remaining).item() if kind is TracedFloat else next(remaining)
+            for kind in self._returned
+        )
+
+        def leaf_of(record: Record) -> Record:
+            return tensors[self._arguments[record]]._record or record if record in self._arguments else record
+
+        return trees.unflatten(self._result, leaves, leaf_of)
+
+
+def _is_traced(leaf: object) -> bool:
+    return type(leaf) is TracedFloat or isinstance(leaf, Value)

@@ -1,0 +1,51 @@
+"""How many threads compiled code uses."""
+
+import math
+import os
+from pathlib import Path
+
+from shaped.core import cell
+
+_chosen: int | None = None
+
+
+def get_num_threads() -> int:
+    """The number of threads that compiled code runs on: by default, the cores that this process may use.
+
+    >>> get_num_threads() >= 1
+    True
+    """
+    global _chosen
+    if _chosen is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        _chosen = min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores)
+    return _chosen
+
+
+def set_num_threads(count: int) -> None:
+    """Run compiled code on `count` threads from now on. Results can differ in their last bits between counts.
+
+    >>> before = get_num_threads()
+    >>> set_num_threads(1)
+    >>> get_num_threads()
+    1
+    >>> set_num_threads(before)
+    """
+    global _chosen
+    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= 1024:
+        raise ValueError(f"cannot set_num_threads to {count!r}: it must be an int from 1 to 1024")
+    with cell.lock:
+        _chosen = count
+        cell.bindings.clear()
+
+
+def cgroup_cores(root: Path) -> int | None:
+    """The cores' worth of time that a container may use, under either version of cgroups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
