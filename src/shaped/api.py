@@ -4,8 +4,10 @@ from shaped.autograd.backward import backward
 from shaped.autograd.explain import explain, to_graphviz
 from shaped.autograd.gradients import Gradients
 from shaped.autograd.transforms import grad, value_and_grad
+from shaped.compiler.jit import Jitted, jit
 from shaped.core.device import Device
 from shaped.core.modes import no_grad
+from shaped.core.threads import get_num_threads, set_num_threads
 from shaped.dtypes import (
     DType,
     Float,
@@ -198,6 +200,7 @@ __all__ = [
     "GradientError",
     "Gradients",
     "Integer",
+    "Jitted",
     "L",
     "Mul",
     "Shape",
@@ -271,6 +274,7 @@ __all__ = [
     "gather",
     "ge",
     "gelu",
+    "get_num_threads",
     "global_avg_pool2d",
     "global_max_pool2d",
     "global_min_pool2d",
@@ -288,6 +292,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -351,6 +356,7 @@ __all__ = [
     "scatter_add",
     "seed",
     "select",
+    "set_num_threads",
     "sigmoid",
     "sign",
     "silu",

@@ -47,7 +47,9 @@ class Backend(Protocol):
     def split_count(self, kernel: Kernel) -> int:
         """Into about how many partial results to split a reduction."""
 
-    def build(self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]) -> Executable:
+    def build(
+        self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]
+    ) -> Executable:
         """Compile. `passed` buffers come with each call, and `bound` ones go to `Executable.bind`."""
 
     def allocator(self, signature: Signature, strides: Sizes) -> Callable[[], Array]:

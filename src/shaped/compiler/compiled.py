@@ -26,7 +26,12 @@ class Compiled:
     """`inputs` and `results` are tensors of `trace`; `examples` are real arrays laid out as later inputs are."""
 
     def __init__(
-        self, name: str, trace: Trace, inputs: Sequence[AnyTensor], examples: Sequence[Array], results: Sequence[AnyTensor]
+        self,
+        name: str,
+        trace: Trace,
+        inputs: Sequence[AnyTensor],
+        examples: Sequence[Array],
+        results: Sequence[AnyTensor],
     ) -> None:
         self.name = name
         self._nodes = [trace.node(each) for each in results]
@@ -65,7 +70,10 @@ class Compiled:
         launch = self.program.bind()
         if launch is None:
             return None
-        binding = launch, [wrap(replaced.get(node, cell._array), node.signature, record) for cell, node, record, _ in held]
+        binding = (
+            launch,
+            [wrap(replaced.get(node, cell._array), node.signature, record) for cell, node, record, _ in held],
+        )
         if held:
             cells.bindings.clear()
         if not replaced:
@@ -73,10 +81,19 @@ class Compiled:
         return binding
 
     def pull_back(
-        self, needed: Sequence[bool], grad: AnyTensor, out: AnyTensor, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...]
+        self,
+        needed: Sequence[bool],
+        grad: AnyTensor,
+        out: AnyTensor,
+        inputs: tuple[AnyTensor, ...],
+        params: tuple[Any, ...],
     ) -> Sequence[AnyTensor | None]:
         # Inputs that are one leaf get its gradient once.
-        first = {each._record: at for at, each in reversed([*enumerate([*self._inputs, *self._captured])]) if needed[at]}
+        first = {
+            each._record: at
+            for at, each in reversed([*enumerate([*self._inputs, *self._captured])])
+            if needed[at]
+        }
         tensors = [*inputs[: len(self._inputs)], grad._snapshot()]
         traced = tracer.get() is not None
         strides = [None if traced else each._data.strides for each in tensors]
@@ -85,7 +102,9 @@ class Compiled:
             examples = [None if traced else each._data for each in tensors]
             self._backward[key] = self._differentiated(params[0], list(first), grad, examples)
         backward = self._backward[key]
-        gradients = backward._replay(tensors) if traced else backward(tensors, [each._data for each in tensors])
+        gradients = (
+            backward._replay(tensors) if traced else backward(tensors, [each._data for each in tensors])
+        )
         assert gradients is not None
         found = dict(zip(backward._targets, gradients, strict=True))
         by_position = {at: found.get(record) for record, at in first.items()}
@@ -93,13 +112,17 @@ class Compiled:
 
     _targets: Sequence[Record | None] = ()
 
-    def _differentiated(self, number: int, targets: list[Any], grad: AnyTensor, examples: list[Array]) -> Compiled:
+    def _differentiated(
+        self, number: int, targets: list[Any], grad: AnyTensor, examples: list[Array]
+    ) -> Compiled:
         trace = Trace(self._trace)
         seed = wrap(trace.source(grad._signature, None), grad._signature, grad._record and Record())
         with setting(tracer, trace):
             order = ancestry([self._results[number]], stop=_is_real)
             found = propagate(order, seed, set(targets), differentiable=recording.get())
-        backward = Compiled(f"gradient of {self.name}", trace, [*self._inputs, seed], examples, list(found.values()))
+        backward = Compiled(
+            f"gradient of {self.name}", trace, [*self._inputs, seed], examples, list(found.values())
+        )
         backward._targets = list(found)
         return backward
 
@@ -110,7 +133,9 @@ class Compiled:
             if node.op is not None:
                 values[node] = apply(node.op, tuple([values[each] for each in node.inputs]), *node.params)
             elif node not in values:
-                values[node] = wrap(node.array if isinstance(node, Literal) else self.program.captured[node], node.signature)
+                values[node] = wrap(
+                    node.array if isinstance(node, Literal) else self.program.captured[node], node.signature
+                )
         return [values[node] for node in self._nodes]
 
 

@@ -7,12 +7,13 @@ from shaped.compiler.compiled import Compiled, stand_in
 from shaped.compiler.tracing import Trace
 from shaped.core import cell
 from shaped.core.modes import recording, setting, tracer
-from shaped.core.op import kernels_registered
+from shaped.core.op import on_kernel_change
 from shaped.core.value import AnyTensor, Record, Value
 
 MOST_PROGRAMS = 512
 
 _programs: dict[object, Compiled] = {}
+on_kernel_change.append(_programs.clear)
 
 
 def run_natively(function: Callable[..., AnyTensor], args: tuple[Any, ...]) -> AnyTensor:
@@ -20,7 +21,6 @@ def run_natively(function: Callable[..., AnyTensor], args: tuple[Any, ...]) -> A
     arrays, tracked = [each._data for each in tensors], recording.get()
     key = (
         function,
-        kernels_registered[0],
         *[each._signature if isinstance(each, Value) else each for each in args],
         *[(each._data.strides, tracked and each._record is not None) for each in tensors],
     )

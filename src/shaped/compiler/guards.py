@@ -14,7 +14,15 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import chain, compress
 from operator import is_, is_not
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -25,7 +33,9 @@ _REFLECTION = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", 
 _PLAIN = (int, float, complex, str, bytes, type(None), range, np.generic)
 # Their own globals never change, and their code holds no state of the user's.
 _SETTLED = frozenset({"shaped", "numpy", "typing_extensions", *sys.stdlib_module_names})
-_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__reduce__", "__deepcopy__"})
+_CONSTRUCTORS = frozenset(
+    {"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__reduce__", "__deepcopy__"}
+)
 
 
 class Guards:
@@ -60,7 +70,9 @@ class Guards:
         for position in compress(range(len(present)), map(is_not, present, self._expected)):
             if not _same(present[position], self._expected[position]):
                 return f"{self._labels[position] if position < len(self._labels) else 'an item'} changed"
-        return next((f"{name} changed" for name, probe, value in self._probes if not _same(probe(), value)), None)
+        return next(
+            (f"{name} changed" for name, probe, value in self._probes if not _same(probe(), value)), None
+        )
 
 
 def _same(first: object, second: object) -> bool:
@@ -70,7 +82,9 @@ def _same(first: object, second: object) -> bool:
         return False
     if isinstance(first, tuple) and isinstance(second, tuple):
         return len(first) == len(second) and all(map(_same, first, second))
-    return isinstance(first, _PLAIN) and (repr(first) == repr(second) if isinstance(first, float) else first == second)
+    return isinstance(first, _PLAIN) and (
+        repr(first) == repr(second) if isinstance(first, float) else first == second
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -155,6 +169,9 @@ class _Walk:
     def _function(self, function: FunctionType, owner: type) -> None:
         module = function.__globals__.get("__name__")
         settled, names = _is_settled(module), _names(function.__code__)
+        if settled and hasattr(function, "__wrapped__"):
+            self._pending.append((function.__wrapped__, owner))
+            return
         if not settled or (owner is not object and str(module).startswith("shaped")):
             self._mentioned |= names
             if names & _REFLECTION:
@@ -167,7 +184,9 @@ class _Walk:
                 self._pending.append((_contents(cell), owner))
             elif name != "__class__":
                 self._probe(f"variable {name}", partial(_contents, cell))
-        self._pending += [(x, object) for x in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())]
+        self._pending += [
+            (x, object) for x in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        ]
 
     def _attributes(self, owner: Any) -> None:
         if isinstance(owner, type):
@@ -178,11 +197,16 @@ class _Walk:
             for name in sorted(self._mentioned & namespace.keys()):
                 if not _is_settled(owner.__name__):
                     self._watch(namespace, name, f"{owner.__name__}.{name}")
-                elif owner.__name__ in ("random", "numpy", "numpy.random") and id(namespace[name]) not in self._seen:
+                elif (
+                    owner.__name__ in ("random", "numpy", "numpy.random")
+                    and id(namespace[name]) not in self._seen
+                ):
                     self._pending.append((namespace[name], object))
             return
         kind = type(owner)
-        if _is_settled(kind.__module__) and not kind.__module__.startswith(("shaped", "types", "argparse", "functools")):
+        if _is_settled(kind.__module__) and not kind.__module__.startswith(
+            ("shaped", "types", "argparse", "functools")
+        ):
             return
         reflected = any(isinstance(owner, each) for each in self._reflective)
         for name in namespace:

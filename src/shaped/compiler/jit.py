@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from shaped.compiler.variants import Variant
 from shaped.core import cell
 from shaped.core.device import Array
 from shaped.core.modes import recording, tracer
-from shaped.core.op import kernels_registered
+from shaped.core.op import on_kernel_change
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Value, wrap
 from shaped.dtypes import f64
@@ -34,6 +35,17 @@ PATIENCE = 16
 
 _FLOAT = signature(f64, ())
 
+_everyone: WeakSet[Jitted[..., Any]] = WeakSet()
+
+
+def _forget_variants() -> None:
+    for each in _everyone:
+        each._variants.clear()
+        each._by_age.clear()
+
+
+on_kernel_change.append(_forget_variants)
+
 
 class Jitted(Generic[P, R]):
     """What `jit` returns: call it as you would the function."""
@@ -46,13 +58,14 @@ class Jitted(Generic[P, R]):
         self._causes: deque[str] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
         self._last: tuple[Variant, Sequence[Array]] | None = None
+        _everyone.add(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if tracer.get() is not None:
             return self.__wrapped__(*args, **kwargs)
         # The usual call, with plain tensors alone, has no structure to take apart.
         tensors: Sequence[Any] = args
-        key: list[Any] = [None, recording.get(), kernels_registered[0]]
+        key: list[Any] = [None, recording.get()]
         arrays = []
         for x in tensors:
             if type(x) is not Tensor or x._record is not None:
@@ -62,7 +75,7 @@ class Jitted(Generic[P, R]):
         if kwargs or len(arrays) < len(args):
             key[0], tensors = _taken_apart(args, kwargs)
             arrays = [x._data for x in tensors]
-            key[3:] = [part for x in tensors for part in (x._signature, x._data.strides)]
+            key[2:] = [part for x in tensors for part in (x._signature, x._data.strides)]
         cause = None
         for variant in self._variants.get(tuple(key), ()):
             objection = variant.objection(tensors)
@@ -103,7 +116,9 @@ class Jitted(Generic[P, R]):
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload
-    def __get__(self: Jitted[Concatenate[Owner, Rest], R], instance: Owner, owner: type, /) -> Jitted[Rest, R]: ...
+    def __get__(
+        self: Jitted[Concatenate[Owner, Rest], R], instance: Owner, owner: type, /
+    ) -> Jitted[Rest, R]: ...
     def __get__(self, instance: object, owner: type | None = None, /) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -121,7 +136,9 @@ class Jitted(Generic[P, R]):
         variant, arrays = self._last_call("profile")
         with cell.lock:
             if variant.compiled.program.bind() is None:
-                raise TraceError("cannot profile the last call: its parameters have been frozen or converted since")
+                raise TraceError(
+                    "cannot profile the last call: its parameters have been frozen or converted since"
+                )
             return reports.timings(variant.compiled.program.profile(arrays))
 
     def _last_call(self, call: str) -> tuple[Variant, Sequence[Array]]:

@@ -34,15 +34,21 @@ class Held(NamedTuple):
 class Program:
     """Computes `results` from the arrays of `inputs`, which have the strides of `examples`."""
 
-    def __init__(self, trace: Trace, inputs: Sequence[Node], examples: Sequence[Array], results: Sequence[Node]) -> None:
+    def __init__(
+        self, trace: Trace, inputs: Sequence[Node], examples: Sequence[Array], results: Sequence[Node]
+    ) -> None:
         self.inputs = inputs
-        self.held = [Held(cell, node, cell._record, key in trace.writes) for key, (cell, node) in trace.reads.items()]
+        self.held = [
+            Held(cell, node, cell._record, key in trace.writes) for key, (cell, node) in trace.reads.items()
+        ]
         self.trains = any(each.written and each.record for each in self.held)
         updates = {trace.reads[key][1]: node for key, (_, node) in trace.writes.items()}
         self._checks = trace.checks
         nodes = ancestors([*results, *updates.values(), *trace.checks])
         self.captured = {node: trace.captured[node] for node in nodes if node in trace.captured}
-        self._backend = backend_of(next((x.signature.device for x in nodes if x.signature.device is not CPU), CPU))
+        self._backend = backend_of(
+            next((x.signature.device for x in nodes if x.signature.device is not CPU), CPU)
+        )
 
         # Packing a constant once pays only if no optimizer changes it between calls.
         steady: Role = "input" if self.trains else "constant"
@@ -61,7 +67,8 @@ class Program:
         self._passed = [sources[node].buffer for node in inputs] + [view.buffer for view in outputs]
         self._bound = [sources[node].buffer for node in (*[each.node for each in self.held], *self.captured)]
         self.allocators = [
-            self._backend.allocator(node.signature, view.strides) for node, view in zip(results, outputs, strict=True)
+            self._backend.allocator(node.signature, view.strides)
+            for node, view in zip(results, outputs, strict=True)
         ]
         self._threads = 0
         self.actions: list[Action] = []
@@ -69,7 +76,10 @@ class Program:
 
     def bind(self) -> Launch | None:
         """The way to run this program, or None if a cell is no longer what was traced. Needs `cell.lock`."""
-        if any(cell._signature is not node.signature or cell._record is not record for cell, node, record, _ in self.held):
+        if any(
+            cell._signature is not node.signature or cell._record is not record
+            for cell, node, record, _ in self.held
+        ):
             return None
         if self._threads != get_num_threads():
             self.actions = optimised(self._lowered, self._backend)
@@ -77,7 +87,9 @@ class Program:
             self._threads = get_num_threads()
         for cell, node, _, written in self.held:
             # An array is updated in place only while its cell alone refers to it.
-            if (written and sys.getrefcount(cell._array) > 2) or not self._backend.is_ready(cell._array, written):
+            if (written and sys.getrefcount(cell._array) > 2) or not self._backend.is_ready(
+                cell._array, written
+            ):
                 cells.bindings.clear()
                 cell._array = self._copy(node.signature, cell._array)
         return self.executable.bind(self._bound_arrays())
@@ -87,7 +99,9 @@ class Program:
         sources = {**dict(zip(self.inputs, arrays, strict=False)), **self.captured}
         cells.bindings.clear()
         evaluate(self._checks, sources | {each.node: each.cell._array for each in self.held})
-        raise ArithmeticError("a check failed in compiled code that eager code passes, after rounding differently")
+        raise ArithmeticError(
+            "a check failed in compiled code that eager code passes, after rounding differently"
+        )
 
     def profile(self, arrays: Sequence[Array]) -> list[Timing]:
         """Time the kernels on copies of the cells that they update."""
@@ -112,7 +126,11 @@ def _row_major(shape: Sizes) -> Sizes:
 
 def _view(node: Node, role: Role, example: Array | None = None) -> View:
     signature = node.signature
-    strides = _row_major(signature.shape) if example is None else tuple([x // example.itemsize for x in example.strides])
+    strides = (
+        _row_major(signature.shape)
+        if example is None
+        else tuple([x // example.itemsize for x in example.strides])
+    )
     return View(Buffer(signature.dtype, signature.size, role), signature.shape, strides)
 
 

@@ -26,7 +26,12 @@ def _argument(value: object) -> str:
 def explanation(compiled: Compiled, causes: Iterable[str]) -> str:
     program = compiled.program
     rows = [
-        (str(number), *_description(action), _size(sum(buffer.bytes for buffer in action.writes)), _lines([action]))
+        (
+            str(number),
+            *_description(action),
+            _size(sum(buffer.bytes for buffer in action.writes)),
+            _lines([action]),
+        )
         for number, action in enumerate(program.actions)
     ]
     return "\n".join(
@@ -45,8 +50,13 @@ def timings(parts: Sequence[Timing]) -> str:
     for actions, seconds in parts:
         # Kernels that run interleaved, block by block, share one time.
         times = [(f"{seconds * 1e6:.1f}", f"{seconds / total:.0%}"), *[("", "")] * (len(actions) - 1)]
-        rows += [(*time, *_description(action), _lines([action])) for time, action in zip(times, actions, strict=True)]
-    return "\n".join([*_table([("µs", "Share", "Loops", "Fuses", "Source"), *rows]), f"{total * 1e6:.1f} µs in all"])
+        rows += [
+            (*time, *_description(action), _lines([action]))
+            for time, action in zip(times, actions, strict=True)
+        ]
+    return "\n".join(
+        [*_table([("µs", "Share", "Loops", "Fuses", "Source"), *rows]), f"{total * 1e6:.1f} µs in all"]
+    )
 
 
 def _description(action: Action) -> tuple[str, str]:
@@ -72,7 +82,13 @@ def _lines(actions: Sequence[Action]) -> str:
 
 
 def _size(count: int) -> str:
-    return f"{count} B" if count < 1 << 10 else f"{count / 2**10:.1f} KiB" if count < 1 << 20 else f"{count / 2**20:.1f} MiB"
+    return (
+        f"{count} B"
+        if count < 1 << 10
+        else f"{count / 2**10:.1f} KiB"
+        if count < 1 << 20
+        else f"{count / 2**20:.1f} MiB"
+    )
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -61,7 +61,9 @@ class Trace:
             self.captured[node] = data
         return self._known[key]
 
-    def apply(self, op: Op, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...], result: Signature) -> Node:
+    def apply(
+        self, op: Op, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...], result: Signature
+    ) -> Node:
         operands = tuple([self.node(each) for each in inputs])
         if op.expansion and not op.alternative([each.signature for each in operands], params):
             with no_grad():

@@ -47,7 +47,9 @@ def flatten(tree: Any, leaves: list[Any], is_result: bool = False, depth: int = 
         leaves.append(tree)
         return None
     if depth > MAX_DEPTH:
-        raise TraceError(f"cannot pass data nested more than {MAX_DEPTH} deep, or holding itself, through jit")
+        raise TraceError(
+            f"cannot pass data nested more than {MAX_DEPTH} deep, or holding itself, through jit"
+        )
     labels: Any = None
     if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_make")):
         children = tree

@@ -32,21 +32,35 @@ class Variant:
     """Traces `function` on a call. `leaves` are the call's tensors and floats, and `tensors` all as tensors."""
 
     def __init__(
-        self, function: Callable[..., Any], call: trees.Shape, leaves: Sequence[Any], tensors: Sequence[AnyTensor]
+        self,
+        function: Callable[..., Any],
+        call: trees.Shape,
+        leaves: Sequence[Any],
+        tensors: Sequence[AnyTensor],
     ) -> None:
         name = getattr(function, "__name__", type(function).__name__)
         self.guards = Guards([function, *trees.statics(call)])
         trace = Trace()
-        inputs = [stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record)) for x in tensors]
-        given = [x if isinstance(leaf, Value) else trace.as_float(x._data) for leaf, x in zip(leaves, inputs, strict=True)]
+        inputs = [
+            stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record))
+            for x in tensors
+        ]
+        given = [
+            x if isinstance(leaf, Value) else trace.as_float(x._data)
+            for leaf, x in zip(leaves, inputs, strict=True)
+        ]
         args, kwargs = trees.unflatten(call, iter(given))
         returned: list[Any] = []
         with setting(tracer, trace):
             self._result = trees.flatten(function(*args, **kwargs), returned, is_result=True)
-            results = [x.tensor if type(x) is TracedFloat else x._snapshot() for x in returned if _is_traced(x)]
+            results = [
+                x.tensor if type(x) is TracedFloat else x._snapshot() for x in returned if _is_traced(x)
+            ]
         afterwards: list[Any] = []
         if trees.flatten((args, kwargs), afterwards) != call or not all(map(is_, afterwards, given)):
-            raise TraceError(f"cannot jit {name}: it changes a list, dict or dataclass that it is given; return a new one")
+            raise TraceError(
+                f"cannot jit {name}: it changes a list, dict or dataclass that it is given; return a new one"
+            )
 
         self._returned = [type(x) if _is_traced(x) else x for x in returned]
         self._is_single = self._result is None and isinstance(returned[0], Value)
@@ -54,7 +68,9 @@ class Variant:
         self._shared = self._shared_leaves(tensors)
         positions = {x._data: at for at, x in enumerate(inputs)}
         cells = {node: cell for cell, node in trace.reads.values()}
-        self._pins = [(positions.get(node), cells.get(node), node, value) for node, value in trace.pinned.items()]
+        self._pins = [
+            (positions.get(node), cells.get(node), node, value) for node, value in trace.pinned.items()
+        ]
         self.compiled = Compiled(name, trace, inputs, [x._data for x in tensors], results)
 
     def _shared_leaves(self, tensors: Sequence[AnyTensor]) -> list[Record | None]:
@@ -79,7 +95,11 @@ class Variant:
             return outputs[0]
         remaining = iter(outputs)
         leaves = (
-            kind if not isinstance(kind, type) else next(remaining).item() if kind is TracedFloat else next(remaining)
+            kind
+            if not isinstance(kind, type)
+            else next(remaining).item()
+            if kind is TracedFloat
+            else next(remaining)
             for kind in self._returned
         )
 

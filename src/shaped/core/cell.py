@@ -18,6 +18,14 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 # What each compiled program has worked out about its cells, such as which arrays nobody else can see.
 # Any other use of a cell forgets it all, so a loop of compiled steps checks nothing per cell.
 bindings: dict[object, Any] = {}
+MOST_BINDINGS = 256
+
+
+def remember(program: object, binding: object) -> None:
+    """Keep a binding until a cell is next used in another way."""
+    if len(bindings) >= MOST_BINDINGS:
+        bindings.clear()
+    bindings[program] = binding
 
 
 class Cell(Value):

@@ -19,7 +19,9 @@ def _promoted(operands: Sequence[Any], floats: bool = False) -> list[Symbol]:
     dtype = np.result_type(*[each.dtype if isinstance(each, Symbol) else each for each in operands])
     if floats and dtype.kind in "iub":
         dtype = F64
-    return [each.astype(dtype) if isinstance(each, Symbol) else lanes.constant(each, dtype) for each in operands]
+    return [
+        each.astype(dtype) if isinstance(each, Symbol) else lanes.constant(each, dtype) for each in operands
+    ]
 
 
 def _uniform(function: Callable[..., Symbol], floats: bool = False) -> Callable[..., Symbol]:
@@ -69,7 +71,9 @@ def _where(condition: Any, yes: Any, no: Any) -> Symbol:
     if not isinstance(yes, Symbol) and not isinstance(no, Symbol):
         yes = condition.lanes.constant(yes, np.result_type(yes, no))
     yes, no = _promoted([yes, no])
-    return Symbol(condition.lanes, yes.lanes.code.select(condition.astype(BOOL).value, yes.value, no.value), yes.dtype)
+    return Symbol(
+        condition.lanes, yes.lanes.code.select(condition.astype(BOOL).value, yes.value, no.value), yes.dtype
+    )
 
 
 def _negative(x: Symbol) -> Symbol:

@@ -28,7 +28,9 @@ class Type(NamedTuple):
     @property
     def suffix(self) -> str:
         """How the names of intrinsics spell this type."""
-        name = f"f{_FLOAT_BITS[self.scalar]}" if self.is_float else "p0" if self.scalar == "ptr" else self.scalar
+        name = (
+            f"f{_FLOAT_BITS[self.scalar]}" if self.is_float else "p0" if self.scalar == "ptr" else self.scalar
+        )
         return name if self.width == 1 else f"v{self.width}{name}"
 
     def of(self, scalar: str) -> Type:
@@ -91,11 +93,15 @@ class Module:
 class Function:
     """One function under construction. Instructions go to the end of the current block."""
 
-    def __init__(self, module: Module, name: str, result: Type, parameters: Sequence[Type], convention: str) -> None:
+    def __init__(
+        self, module: Module, name: str, result: Type, parameters: Sequence[Type], convention: str
+    ) -> None:
         self.module = module
         self.name = name
         self.parameters = [Value(type, f"%p{position}") for position, type in enumerate(parameters)]
-        self._header = f"define {convention} {result} @{name}({', '.join(map(str, self.parameters))}) nounwind"
+        self._header = (
+            f"define {convention} {result} @{name}({', '.join(map(str, self.parameters))}) nounwind"
+        )
         self._stack: list[str] = []
         self.lines: list[str] = []
         self._block = "entry"
@@ -204,7 +210,11 @@ class Function:
         return self._emit(type, f"shufflevector {left}, {second}, {vector('i32', positions)}")
 
     def any(self, bits: Value) -> Value:
-        return bits if bits.type.width == 1 else self.call(f"llvm.vector.reduce.or.{bits.type.suffix}", BIT, bits)
+        return (
+            bits
+            if bits.type.width == 1
+            else self.call(f"llvm.vector.reduce.or.{bits.type.suffix}", BIT, bits)
+        )
 
     # Memory
 
@@ -216,7 +226,11 @@ class Function:
 
     def offset(self, pointer: Value, scalar: str, index: Index) -> Value:
         """The address `index` elements on."""
-        return pointer if index == 0 else self._emit(POINTER, f"getelementptr {scalar}, {pointer}, {as_value(index)}")
+        return (
+            pointer
+            if index == 0
+            else self._emit(POINTER, f"getelementptr {scalar}, {pointer}, {as_value(index)}")
+        )
 
     def load(self, type: Type, pointer: Value) -> Value:
         return self._emit(type, f"load {type}, {pointer}, align {_alignment(type)}")
@@ -241,7 +255,9 @@ class Function:
 
     def compare_and_swap(self, pointer: Value, expected: Value, replacement: Value) -> Value:
         """Whether `expected` was there, and was replaced."""
-        pair = self._emit(Type("{ i64, i1 }"), f"cmpxchg {pointer}, {expected}, {replacement} seq_cst seq_cst")
+        pair = self._emit(
+            Type("{ i64, i1 }"), f"cmpxchg {pointer}, {expected}, {replacement} seq_cst seq_cst"
+        )
         return self._emit(BIT, f"extractvalue {pair}, 1")
 
     # Control
@@ -273,7 +289,9 @@ class Function:
         before = self._block
         with self.when(condition):
             other, source = exception(), self._block
-        return self._emit(usual.type, f"phi {usual.type} [{usual.name}, %{before}], [{other.name}, %{source}]")
+        return self._emit(
+            usual.type, f"phi {usual.type} [{usual.name}, %{before}], [{other.name}, %{source}]"
+        )
 
     def repeat(
         self, initial: Sequence[Value], body: Callable[[list[Value]], tuple[Sequence[Value], Value]]

@@ -16,7 +16,11 @@ from shaped.dtypes import DType
 
 
 def emit(
-    op: Op, params: tuple[Any, ...], operands: Sequence[Symbol], dtype: type[DType], fault: Callable[[Value], None]
+    op: Op,
+    params: tuple[Any, ...],
+    operands: Sequence[Symbol],
+    dtype: type[DType],
+    fault: Callable[[Value], None],
 ) -> Symbol:
     """The op's result. `fault` gets the lanes for which the kernel's `if xp.any(...)` would raise."""
 
@@ -36,7 +40,9 @@ def cost(op: Op, params: tuple[Any, ...], inputs: tuple[type[DType], ...], dtype
     """How many instructions the op takes, or None if its kernel needs real arrays."""
     code = Module().function("probe", VOID, [])
     lanes = Lanes(code, 1, FUNCTIONS)
-    operands = [Symbol(lanes, Value(Type(register_type(each)), "%x"), each) for each in map(numpy_dtype, inputs)]
+    operands = [
+        Symbol(lanes, Value(Type(register_type(each)), "%x"), each) for each in map(numpy_dtype, inputs)
+    ]
     try:
         emit(op, params, operands, dtype, lambda _: None)
     except Exception:  # A user's kernel may fail on symbols in any way. It then runs on arrays.

@@ -107,10 +107,17 @@ class Point:
         if step.kind == "load":
             return self._loaded(position, step.operands)
         assert step.op is not None
-        return emit(step.op, step.params, [self.wide(each, width) for each in step.operands], step.dtype, self.fault)
+        return emit(
+            step.op, step.params, [self.wide(each, width) for each in step.operands], step.dtype, self.fault
+        )
 
     def _loaded(self, position: int, index: Sequence[int]) -> Symbol:
-        step, width, stride, code = self.steps[position], self._width(position), self._stride(position), self.code
+        step, width, stride, code = (
+            self.steps[position],
+            self._width(position),
+            self._stride(position),
+            self.code,
+        )
         scalar = _element(step)
         places = self._places(position, index, [each for each in range(-NEAR, NEAR + 1) if each])
         if not isinstance(places, Value):
@@ -162,7 +169,12 @@ class Reducer:
         lanes = point.lanes(total.type.width)
         running = Symbol(lanes, total, self.dtype)
         terms = [point.wide(each, point.width) for each in self.step.operands]
-        if len(terms) == 2 and terms[0].dtype == self.dtype and self.dtype.kind == "f" and point.width == lanes.width:
+        if (
+            len(terms) == 2
+            and terms[0].dtype == self.dtype
+            and self.dtype.kind == "f"
+            and point.width == lanes.width
+        ):
             return running.call("fma", *terms, running).value
         term = (terms[0] * terms[1] if len(terms) == 2 else terms[0]).astype(self.dtype)
         whole = point.code.widen(term.value, lanes.width, self.identity(point.lanes(1)).value)

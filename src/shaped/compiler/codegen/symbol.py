@@ -85,7 +85,9 @@ class Symbol:
         if self.dtype.kind == "b":
             return code.convert("zext", self.value, type.of("i8"))
         if self.dtype == np.float16:
-            return code.convert("bitcast", code.convert("fptrunc", self.value, type.of("half")), type.of("i16"))
+            return code.convert(
+                "bitcast", code.convert("fptrunc", self.value, type.of("half")), type.of("i16")
+            )
         if is_half(self.dtype):
             wide = self.astype(F32)
             bits = wide.view(np.uint32)

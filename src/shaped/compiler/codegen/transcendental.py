@@ -126,7 +126,11 @@ def _except_where(rare: Symbol, usual: Symbol, name: str, *xs: Symbol) -> Symbol
     """`usual`, with libm's answer in the rare lanes."""
     code = usual.lanes.code
     return usual.like(
-        code.unless(code.any(rare.value), usual.value, lambda: code.select(rare.value, _library(name, *xs), usual.value))
+        code.unless(
+            code.any(rare.value),
+            usual.value,
+            lambda: code.select(rare.value, _library(name, *xs), usual.value),
+        )
     )
 
 
@@ -152,7 +156,9 @@ def power(x: Symbol, y: Symbol) -> Symbol:
     magnitude = exp(log(abs(x).astype(F64)) * y.astype(F64)).astype(F32)
     odd = x.call("floor", y * 0.5) != y * 0.5
     usual = x.call("where", odd & (x.view(np.int32) < 0), -magnitude, magnitude)
-    return _except_where((magnitude != magnitude) | ((x.view(np.int32) < 0) & (x.call("floor", y) != y)), usual, "pow", x, y)
+    return _except_where(
+        (magnitude != magnitude) | ((x.view(np.int32) < 0) & (x.call("floor", y) != y)), usual, "pow", x, y
+    )
 
 
 FUNCTIONS: dict[str, Callable[..., Symbol]] = {

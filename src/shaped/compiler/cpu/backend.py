@@ -31,7 +31,9 @@ def accepts(merged: Kernel, first: Kernel) -> bool:
         return True
     results = math.prod(first.nest.extents[: first.kept])
     after = best_tiling(merged, host())
-    return after is not None and after.cycles <= before.cycles * 1.02 + results * (0.5 + instructions(merged.nest) / 64)
+    return after is not None and after.cycles <= before.cycles * 1.02 + results * (
+        0.5 + instructions(merged.nest) / 64
+    )
 
 
 def split_count(kernel: Kernel) -> int:

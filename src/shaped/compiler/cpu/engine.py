@@ -46,7 +46,9 @@ def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Native]:
     if missing:
         engine = load(module_of(missing))
         for number, routine in enumerate(missing):
-            found[routine] = _compiled[routine] = Native(engine.get_function_address(f"routine{number}"), engine)
+            found[routine] = _compiled[routine] = Native(
+                engine.get_function_address(f"routine{number}"), engine
+            )
     return {routine: native for routine, native in found.items() if native}
 
 

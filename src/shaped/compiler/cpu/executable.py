@@ -45,7 +45,9 @@ class Executable:
         planned = plan_stages(actions, host(), self._threads)
         prepared = [each for each in planned if isinstance(each, Stage) and each.prepared]
         self._parts = [each for each in planned if not (isinstance(each, Stage) and each.prepared)]
-        self._code = compile_routines(x.routine for each in planned if isinstance(each, Stage) for x in each.calls)
+        self._code = compile_routines(
+            x.routine for each in planned if isinstance(each, Stage) for x in each.calls
+        )
 
         # Slots among the bases: the passed and bound buffers, the arena, the packed constants, and 0.
         given = [*passed, *bound]
@@ -65,7 +67,9 @@ class Executable:
             for part in (*self._parts, *prepared)
         ]
         self._table = np.array([word for words in encoded for word in words], np.int64)
-        self._borders = list(accumulate((8 * len(words) for words in encoded), initial=self._table.ctypes.data))
+        self._borders = list(
+            accumulate((8 * len(words) for words in encoded), initial=self._table.ctypes.data)
+        )
         self._is_parallel = any(words[2] > 1 for words in encoded if words)
         self._has_host_calls = any(isinstance(part, HostCall) for part in self._parts)
         self._packed_from_slots = [self._places[stage.calls[0].addresses[0].buffer][0] for stage in prepared]
@@ -113,8 +117,14 @@ class Executable:
         pool.runner()(ctypes.cast(context, ctypes.c_void_p), ())
         self._packed_from = sources
 
-    def _context(self, bound: Sequence[Array], arena: Array, first: int, end: int) -> ctypes.Array[ctypes.c_int64]:
-        header = [pool.pool_of(self._threads) if self._is_parallel else 0, self._borders[first], self._borders[end]]
+    def _context(
+        self, bound: Sequence[Array], arena: Array, first: int, end: int
+    ) -> ctypes.Array[ctypes.c_int64]:
+        header = [
+            pool.pool_of(self._threads) if self._is_parallel else 0,
+            self._borders[first],
+            self._borders[end],
+        ]
         bases = [array.ctypes.data for array in (*bound, arena, self._packed)]
         words = [*header, len(self._passed), *[0] * len(self._passed), *bases, 0]
         return (ctypes.c_int64 * len(words))(*words)
@@ -132,7 +142,9 @@ class Executable:
         """A run of stages, or one host call."""
         call = self._parts[first]
         if isinstance(call, Stage):
-            return partial(pool.runner(), ctypes.cast(self._context(bound, arena, first, end), ctypes.c_void_p))
+            return partial(
+                pool.runner(), ctypes.cast(self._context(bound, arena, first, end), ctypes.c_void_p)
+            )
 
         def launch(passed: tuple[Array, ...]) -> bool:
             bases = (*passed, *bound, arena)

@@ -24,7 +24,9 @@ def anonymous(nest: Nest) -> Nest:
     return Nest(nest.extents, tuple([Step(*step[:5], None, 0, step.strides) for step in nest.steps]))
 
 
-def start(code: Function, nest: Nest, addresses: Sequence[Value], kept: int, along: int) -> tuple[Point, Value]:
+def start(
+    code: Function, nest: Nest, addresses: Sequence[Value], kept: int, along: int
+) -> tuple[Point, Value]:
     """The first point of a nest, and the address of the bit that its checks set."""
     flag = code.reserve("i8", 1)
     code.store(constant(Type("i8"), 0), flag)
@@ -34,8 +36,12 @@ def start(code: Function, nest: Nest, addresses: Sequence[Value], kept: int, alo
             code.store(constant(Type("i8"), 1), flag)
 
     accesses = [position for position, step in enumerate(nest.steps) if step.strides is not None]
-    varying = frozenset(position for position, used in enumerate(loops_used(nest.steps, kept)) if along in used)
-    return Point(code, nest.steps, dict(zip(accesses, addresses, strict=True)), fault, along, 1, varying), flag
+    varying = frozenset(
+        position for position, used in enumerate(loops_used(nest.steps, kept)) if along in used
+    )
+    return Point(
+        code, nest.steps, dict(zip(accesses, addresses, strict=True)), fault, along, 1, varying
+    ), flag
 
 
 def lanes_of(nest: Nest, vector_bytes: int) -> int:
@@ -58,13 +64,17 @@ def loop_cycles(kernel: Kernel, vector_bytes: int) -> tuple[float, int]:
         for step, own in zip(nest.steps, used, strict=True):
             if step.kind in ("load", "store") and step.strides is not None:
                 stride, index = abs(step.strides[loop]), step.operands[step.kind == "store" :]
-                near = stride <= (NEAR if step.kind == "load" else 1) and not any(loop in used[x] for x in index)
+                near = stride <= (NEAR if step.kind == "load" else 1) and not any(
+                    loop in used[x] for x in index
+                )
                 each = share * max(stride, 0.5) / 2 if near else 0.75 if step.kind == "load" else 1.5
                 total += each * (nest.size if max(own, default=0) >= kept else results)
         return total
 
     candidates = reversed(range(kept if kernel.scatters else len(nest.extents)))
-    return min(((cycles(loop), loop) for loop in candidates), key=lambda pair: pair[0], default=(nest.size * 2.0, -1))
+    return min(
+        ((cycles(loop), loop) for loop in candidates), key=lambda pair: pair[0], default=(nest.size * 2.0, -1)
+    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,9 @@ class Loops:
         # Several registers at a time hide latency, unless the body is long enough to do so itself.
         lanes, extent, work = lanes_of(nest, vector_bytes), nest.extents[along], instructions(kernel.nest)
         scattered = any(abs(strides[along]) > NEAR for strides in nest.all_strides)
-        work += 8 * scattered + sum(8 for step in nest.steps if step.kind in ("load", "store") and step.params)
+        work += 8 * scattered + sum(
+            8 for step in nest.steps if step.kind in ("load", "store") and step.params
+        )
         width = lanes * (4 if work < 8 and kernel.reduced else 2 if work < 64 else 1)
         return cls(nest.reordered(order), kept, last, min(width, extent))
 
@@ -125,7 +137,9 @@ class _Emitter:
         self.loops, self.code = loops, code
         self.extents, self.steps = loops.nest
         self.used = loops_used(self.steps, loops.kept)
-        position = next((at for at, step in enumerate(self.steps) if step.kind in ("reduce", "product")), None)
+        position = next(
+            (at for at, step in enumerate(self.steps) if step.kind in ("reduce", "product")), None
+        )
         terms = math.prod(self.extents[loops.kept :]) // (loops.width if loops.along >= loops.kept else 1)
         self.reducer = None if position is None else Reducer(self.steps, position, terms > LONGEST_PLAIN_SUM)
         self.after_reduction = {position}
@@ -147,11 +161,15 @@ class _Emitter:
             if chunks == 1:
                 self._kept(point, loop)
             elif not extent % turns:
-                self._walk(point.at({loop: low}), loop, turns, [], lambda inner, _: self._kept(inner, loop + 1))
+                self._walk(
+                    point.at({loop: low}), loop, turns, [], lambda inner, _: self._kept(inner, loop + 1)
+                )
             else:
                 left = code.binary("sub", as_value(extent), low)
                 count = code.intrinsic("smin", left, as_value(turns))
-                self._walk(point.at({loop: low}), loop, count, [], lambda inner, _: self._kept(inner, loop + 1))
+                self._walk(
+                    point.at({loop: low}), loop, count, [], lambda inner, _: self._kept(inner, loop + 1)
+                )
 
         self._hoist(first, 0)
         code.each((begin, end, 1), unit)
@@ -191,7 +209,9 @@ class _Emitter:
 
     def _kept(self, point: Point, loop: int) -> list[Value]:
         if loop < self.loops.kept:
-            return self._walk(point, loop, self.extents[loop], [], lambda inner, _: self._kept(inner, loop + 1))
+            return self._walk(
+                point, loop, self.extents[loop], [], lambda inner, _: self._kept(inner, loop + 1)
+            )
         reducer, across = self.reducer, self.loops.along >= self.loops.kept
         if reducer is None:
             return self._reduced(point, loop, [])
@@ -204,7 +224,11 @@ class _Emitter:
     def _reduced(self, point: Point, loop: int, totals: list[Value]) -> list[Value]:
         if loop < len(self.extents):
             return self._walk(
-                point, loop, self.extents[loop], totals, lambda inner, carried: self._reduced(inner, loop + 1, carried)
+                point,
+                loop,
+                self.extents[loop],
+                totals,
+                lambda inner, carried: self._reduced(inner, loop + 1, carried),
             )
         if self.reducer is None:
             point.store_all()

@@ -46,6 +46,9 @@ def host() -> Machine:
 
 def _cache_bytes() -> int:
     try:
-        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) << 10
+        return (
+            int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
+            << 10
+        )
     except (OSError, ValueError):
         return USUAL_CACHE_BYTES

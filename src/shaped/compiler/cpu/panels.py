@@ -51,7 +51,9 @@ class Panels(NamedTuple):
         return first, code.intrinsic("smin", as_value(code.add(first, per_block)), as_value(self.count)), 1
 
 
-def advanced(code: Function, address: Value, scalar: str, indices: Sequence[Index], strides: Sequence[int]) -> Value:
+def advanced(
+    code: Function, address: Value, scalar: str, indices: Sequence[Index], strides: Sequence[int]
+) -> Value:
     distance: Index = 0
     for index, stride in zip(indices, strides, strict=True):
         distance = code.add(distance, code.scale(index, stride))
@@ -104,7 +106,9 @@ class Pack:
             panels.by_size(
                 code,
                 place[-1],
-                lambda width: runs.by_size(code, level[-1], lambda count: self._copy(code, origin, packed, width, count)),
+                lambda width: runs.by_size(
+                    code, level[-1], lambda count: self._copy(code, origin, packed, width, count)
+                ),
             )
 
         if self.strides[-1 - len(self.depth)] == 1:

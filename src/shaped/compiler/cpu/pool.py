@@ -13,9 +13,13 @@ from shaped.compiler.cpu.runtime import LINE, Pool, Queue, runtime_module
 from shaped.core import cell
 
 _WORD = ctypes.c_int64
-_calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
+_calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+    ("PyMem_RawCalloc", ctypes.pythonapi)
+)
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
 _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
@@ -49,7 +53,11 @@ def pool_of(threads: int) -> int:
     for thread in range(1, threads):
         queue, lock = Pool.QUEUES + thread * LINE, _new_lock()
         _acquire(lock, 1)
-        words[queue + Queue.LOCK], words[queue + Queue.POOL], words[queue + Queue.THREAD] = lock, address, thread
+        words[queue + Queue.LOCK], words[queue + Queue.POOL], words[queue + Queue.THREAD] = (
+            lock,
+            address,
+            thread,
+        )
         # If the system refuses a thread, the others take its tasks.
         _start_thread(_entries()[1], address + 8 * queue)
     return address

@@ -90,10 +90,14 @@ class _Emitter:
         # The reduced loops alone, joined where both operands allow as they now lie.
         depth = nest.extents[product.kept :]
         strides = [
-            tuple([size * side.tile for size in cuts(depth)[1:]]) if packed else self._strides(side)[product.kept :]
+            tuple([size * side.tile for size in cuts(depth)[1:]])
+            if packed
+            else self._strides(side)[product.kept :]
             for side, packed in product.operands
         ]
-        self.depth = Nest(depth, tuple([Step("load", nest.steps[0].dtype, strides=x) for x in strides])).coalesced()
+        self.depth = Nest(
+            depth, tuple([Step("load", nest.steps[0].dtype, strides=x) for x in strides])
+        ).coalesced()
 
     def _strides(self, side: Side) -> Sizes:
         return self.product.nest.steps[side.step].strides or ()
@@ -101,7 +105,9 @@ class _Emitter:
     def unit(self, number: Index) -> None:
         product, code, blocked = self.product, self.code, self.product.blocked
         extents = [product.nest.extents[loop] for loop in product.batch_loops]
-        batch, block = code.unflatten(number, [math.prod(extents), self.panels[blocked].blocks(product.per_block)])
+        batch, block = code.unflatten(
+            number, [math.prod(extents), self.panels[blocked].blocks(product.per_block)]
+        )
         point = self.first.at(dict(zip(product.batch_loops, code.unflatten(batch, extents), strict=True)))
         span = self.panels[blocked].block(code, block, product.per_block)
 
@@ -118,13 +124,17 @@ class _Emitter:
 
         def over_block(index: Index) -> None:
             passing = panel(1 - blocked, index)
-            code.each(span, lambda own: self._tile(point, *[panel(blocked, own), passing][:: 1 - 2 * blocked]))
+            code.each(
+                span, lambda own: self._tile(point, *[panel(blocked, own), passing][:: 1 - 2 * blocked])
+            )
 
         code.each((0, self.panels[1 - blocked].count, 1), over_block)
 
     def _tile(self, point: Point, rows: _Panel, columns: _Panel) -> None:
         def of_width(width: int) -> None:
-            self.panels[0].by_size(self.code, rows.start, lambda height: self._accumulate(rows, columns, height, width))
+            self.panels[0].by_size(
+                self.code, rows.start, lambda height: self._accumulate(rows, columns, height, width)
+            )
             self._epilogue(point.at(rows.indices | columns.indices), rows.start, width)
 
         self.panels[1].by_size(self.code, columns.start, of_width)
@@ -143,7 +153,9 @@ class _Emitter:
                 loaded.append(code.widen(part, lanes, constant(Type(scalar), 0)))
             following: list[Value] = []
             for row in range(height):
-                single = code.splat(code.load(Type(scalar), code.offset(singles, scalar, row * row_stride)), lanes)
+                single = code.splat(
+                    code.load(Type(scalar), code.offset(singles, scalar, row * row_stride)), lanes
+                )
                 for part in loaded:
                     following.append(code.intrinsic("fmuladd", single, part, totals[len(following)]))
             return following
@@ -155,7 +167,10 @@ class _Emitter:
             together = 1 if loop < len(extents) - 1 else extent if extent <= FULLY_UNROLLED else UNROLL
 
             def moved(places: list[Value], index: Index) -> list[Value]:
-                return [code.offset(x, scalar, code.scale(index, by)) for x, by in zip(places, strides, strict=True)]
+                return [
+                    code.offset(x, scalar, code.scale(index, by))
+                    for x, by in zip(places, strides, strict=True)
+                ]
 
             def run(index: Index, carried: list[Value], count: int = together) -> list[Value]:
                 first = moved(addresses, index)
@@ -176,12 +191,16 @@ class _Emitter:
         extent = self.product.nest.extents[rows.loops[-1]]
         height: Index = rows.tile
         if extent % rows.tile:
-            height = code.intrinsic("smin", code.binary("sub", as_value(extent), first_row), as_value(rows.tile))
+            height = code.intrinsic(
+                "smin", code.binary("sub", as_value(extent), first_row), as_value(rows.tile)
+            )
 
         def part(row: Index, column: Index, count: int) -> None:
             point = corner.at({rows.loops[-1]: row, columns.loops[-1]: column}, count)
             held = advanced(code, self.spill, self.scalar, [row, column], [columns.tile, 1])
-            point.values[self.position] = Symbol(point.lanes(count), code.load(Type(self.scalar, count), held), self.dtype)
+            point.values[self.position] = Symbol(
+                point.lanes(count), code.load(Type(self.scalar, count), held), self.dtype
+            )
             point.store_all()
 
         def line(row: Index) -> None:

@@ -8,7 +8,18 @@ that has lost its core holds nobody up. Idle threads spin briefly, then sleep on
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
-from shaped.compiler.codegen.builder import I32, I64, POINTER, VOID, Function, Index, Module, Value, as_value, constant
+from shaped.compiler.codegen.builder import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Index,
+    Module,
+    Value,
+    as_value,
+    constant,
+)
 from shaped.compiler.cpu.engine import Native, Routine
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.nests import Buffer
@@ -52,7 +63,10 @@ class Context(IntEnum):
 
 
 def encode(
-    stage: Stage, threads: int, code: Mapping[Routine, Native], places: Mapping[Buffer | None, tuple[int, int]]
+    stage: Stage,
+    threads: int,
+    code: Mapping[Routine, Native],
+    places: Mapping[Buffer | None, tuple[int, int]],
 ) -> list[int]:
     """A stage as words. `places` gives each buffer's slot among the bases, and its offset from that base."""
     words: list[int] = []
@@ -109,8 +123,12 @@ def _task(code: Function) -> None:
         function, step, length, grid, count = _words(code, entry, 5)
 
         def address(number: Index) -> None:
-            slot, offset, per_task, per_thread = _words(code, _at(code, entry, code.add(code.scale(number, 4), 5)), 4)
-            moved = code.binary("add", code.binary("mul", per_task, task), code.binary("mul", per_thread, thread))
+            slot, offset, per_task, per_thread = _words(
+                code, _at(code, entry, code.add(code.scale(number, 4), 5)), 4
+            )
+            moved = code.binary(
+                "add", code.binary("mul", per_task, task), code.binary("mul", per_thread, thread)
+            )
             start = code.binary("add", code.load(I64, _at(code, bases, slot)), offset)
             code.store(code.binary("add", start, moved), _at(code, addresses, number))
 
@@ -141,7 +159,9 @@ def _drain(code: Function) -> None:
                 claimed = code.binary("add", seen, code.select(own, as_value(1), -(1 << 32)))
                 with code.when(code.compare_and_swap(place, seen, claimed)):
                     task = code.select(own, first, code.binary("sub", end, 1))
-                    stage, bases = (code.load(POINTER, _at(code, pool, word)) for word in (Pool.STAGE, Pool.BASES))
+                    stage, bases = (
+                        code.load(POINTER, _at(code, pool, word)) for word in (Pool.STAGE, Pool.BASES)
+                    )
                     with code.when(code.compare("ne", code.call("task", I64, stage, bases, task, thread), 0)):
                         code.atomic_store(1, _at(code, pool, Pool.FAULT))
                     code.atomic("sub", _at(code, pool, Pool.UNFINISHED), 1)
@@ -157,12 +177,19 @@ def _share(code: Function, is_x86: bool) -> None:
     """Run one stage on several threads."""
     pool, stage, bases = code.parameters
     _, tasks, threads = _words(code, stage, 3)
-    for word, value in ((Pool.STAGE, stage), (Pool.BASES, bases), (Pool.UNFINISHED, tasks), (Pool.FAULT, as_value(0))):
+    for word, value in (
+        (Pool.STAGE, stage),
+        (Pool.BASES, bases),
+        (Pool.UNFINISHED, tasks),
+        (Pool.FAULT, as_value(0)),
+    ):
         code.store(value, _at(code, pool, word))
 
     def deal(thread: Index) -> None:
         queue = _queue(code, pool, thread)
-        first, end = (code.binary("udiv", code.binary("mul", tasks, x), threads) for x in (thread, code.add(thread, 1)))
+        first, end = (
+            code.binary("udiv", code.binary("mul", tasks, x), threads) for x in (thread, code.add(thread, 1))
+        )
         code.atomic_store(code.binary("or", first, code.binary("shl", end, 32)), queue)
         asleep = _at(code, queue, Queue.ASLEEP)
         with code.when(code.compare("ne", code.atomic_load(asleep), 0)):
@@ -203,7 +230,10 @@ def _run(code: Function, items_offset: int, data_offset: int) -> None:
         with code.when(code.compare("sgt", threads, 1)):
             stop_on(code.call("share", I64, pool, stage, bases))
         with code.when(code.compare("sle", threads, 1)):
-            code.each((0, tasks, 1), lambda task: stop_on(code.call("task", I64, stage, bases, as_value(task), as_value(0))))
+            code.each(
+                (0, tasks, 1),
+                lambda task: stop_on(code.call("task", I64, stage, bases, as_value(task), as_value(0))),
+            )
         following = _at(code, stage, size)
         return [following], code.compare("ult", following, end)
 

@@ -106,7 +106,9 @@ class _ProductPlan:
         per_block = self._per_block(blocked, tasks)
 
         self.stages: list[Stage] = []
-        self.addresses = {at: address_of(step) for at, step in enumerate(nest.steps) if step.strides is not None}
+        self.addresses = {
+            at: address_of(step) for at, step in enumerate(nest.steps) if step.strides is not None
+        }
         packs = [self._pack(which, per_block if which == blocked else None) for which in (0, 1)]
         rooms = [pack.panels.blocks(pack.per_block) * pack.per_block if pack else 0 for pack in packs]
         operands = (Operand(sides[0], rooms[0]), Operand(sides[1], rooms[1]))
@@ -116,7 +118,9 @@ class _ProductPlan:
             # What one task alone reads, it packs itself, into scratch that stays in its cache.
             own = which == blocked or self.panels[blocked].blocks(per_block) == 1
             if pack and own and not self._is_constant(sides[which]):
-                own_packs.append(self._packed_by_task(pack, sides[which], rooms[which] if which != blocked else per_block))
+                own_packs.append(
+                    self._packed_by_task(pack, sides[which], rooms[which] if which != blocked else per_block)
+                )
             elif pack:
                 self._packed_ahead(pack, sides[which])
         addresses = tuple(self.addresses.values())
@@ -181,8 +185,12 @@ class _ProductPlan:
     def _packed_ahead(self, pack: Pack, side: Side) -> None:
         prepared = self._is_constant(side)
         size = pack.grid * pack.per_block * pack.panel_size
-        target = Address(Buffer(self.nest.steps[side.step].dtype, size, "constant" if prepared else "temporary"))
-        stage = _spread(pack, (self.addresses[side.step], target), self._pack_tasks(side is self.sides[1]), self.kernel)
+        target = Address(
+            Buffer(self.nest.steps[side.step].dtype, size, "constant" if prepared else "temporary")
+        )
+        stage = _spread(
+            pack, (self.addresses[side.step], target), self._pack_tasks(side is self.sides[1]), self.kernel
+        )
         stage.prepared = prepared
         self.stages.append(stage)
         self.addresses[side.step] = target
@@ -191,6 +199,9 @@ class _ProductPlan:
         """The scratch address moves back with each task, so that the task's own part always starts at it."""
         size = panels * pack.panel_size * self.size
         scratch = Buffer(self.nest.steps[side.step].dtype, self.threads * aligned(size) // self.size)
-        source, self.addresses[side.step] = self.addresses[side.step], Address(scratch, 0, -size, aligned(size))
+        source, self.addresses[side.step] = (
+            self.addresses[side.step],
+            Address(scratch, 0, -size, aligned(size)),
+        )
         units = panels // pack.per_block
         return Call(pack, (source, self.addresses[side.step]), units, units)

@@ -45,10 +45,15 @@ def best_tiling(kernel: Kernel, machine: Machine) -> Tiling | None:
         return None
     lanes = machine.vector_bytes * 8 // step.dtype.bits
     results, depth = math.prod(nest.extents[:kept]), math.prod(nest.extents[kept:])
-    epilogue = [x.strides for at, x in enumerate(nest.steps) if x.strides is not None and at not in step.operands]
+    epilogue = [
+        x.strides for at, x in enumerate(nest.steps) if x.strides is not None and at not in step.operands
+    ]
     best: Tiling | None = None
     for single, vectors in (step.operands, step.operands[::-1]):
-        row_loops, column_loops = _own_loops(nest, kept, single, vectors), _own_loops(nest, kept, vectors, single)
+        row_loops, column_loops = (
+            _own_loops(nest, kept, single, vectors),
+            _own_loops(nest, kept, vectors, single),
+        )
         for row, column in product(row_loops[::-1], column_loops[::-1]):
             height, width = nest.extents[row], nest.extents[column]
             cycles, rows, count = _best_tile(height, width, depth, lanes, machine.registers)

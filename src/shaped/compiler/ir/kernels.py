@@ -31,7 +31,9 @@ class Kernel:
 
     @cached_property
     def reads(self) -> set[Buffer]:
-        return {step.buffer for step in self.nest.steps if step.buffer and (step.kind == "load" or step.params)}
+        return {
+            step.buffer for step in self.nest.steps if step.buffer and (step.kind == "load" or step.params)
+        }
 
     @cached_property
     def writes(self) -> set[Buffer]:

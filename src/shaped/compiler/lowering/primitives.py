@@ -122,15 +122,22 @@ class Lowering:
             return joined
         values, shapes = [*map(self.value, node.inputs)], [each.signature.shape for each in node.inputs]
         if op.elementwise:
-            operands = [out.viewed(views.broadcast, *each, signature.shape) for each in zip(values, shapes, strict=True)]
-            return out.combined(operands, signature.shape, Step("apply", signature.dtype, (), op, node.params))
+            operands = [
+                out.viewed(views.broadcast, *each, signature.shape)
+                for each in zip(values, shapes, strict=True)
+            ]
+            return out.combined(
+                operands, signature.shape, Step("apply", signature.dtype, (), op, node.params)
+            )
         if op in _VIEWS:
             return out.viewed(_VIEWS[op], values[0], shapes[0], *node.params)
         if op is ops.IOTA:
             return Nest(signature.shape, (Step("position", i64, strides=(1,)),))
         if op is ops.PLACE:
             _, ranges, fill = node.params
-            return Patches(signature.shape, signature.dtype, ((ranges, values[0]),) if values[0].size else (), fill)
+            return Patches(
+                signature.shape, signature.dtype, ((ranges, values[0]),) if values[0].size else (), fill
+            )
         if op is ops.CONCAT:
             return _concatenated(node, values)
         if op is GATHER:

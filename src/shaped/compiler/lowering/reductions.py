@@ -45,7 +45,9 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
 
     def spread(operands: Sequence[Nest]) -> list[Nest]:
         return [
-            out.viewed(views.arranged, value, shape, [own.index(x) if x in own else None for x in order], grid)
+            out.viewed(
+                views.arranged, value, shape, [own.index(x) if x in own else None for x in order], grid
+            )
             for value, shape, own in zip(operands, shapes, labels, strict=True)
         ]
 
@@ -55,7 +57,9 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
     if cuts(grid)[0] == result.size:
         return out.combined(spread(values), grid, Step("apply", result.dtype, op=MUL))
     nest, kept = product(values)
-    innermost = backend.product_layout(nest, len(nest.extents) - kept) if all(x.is_load for x in values) else None
+    innermost = (
+        backend.product_layout(nest, len(nest.extents) - kept) if all(x.is_load for x in values) else None
+    )
     if wide is not result.dtype:
         widened = [_cast(value, wide) for value in values]
         nest, kept = product(widened if innermost is None else [*map(out.in_memory, widened)])
@@ -68,7 +72,9 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
     return out.stored(_cast(nest, result.dtype), layout, len(nest.extents) - kept)
 
 
-def _reducing(out: Emitter, operands: Sequence[Nest], grid: Sizes, step: Step, results: int) -> tuple[Nest, int]:
+def _reducing(
+    out: Emitter, operands: Sequence[Nest], grid: Sizes, step: Step, results: int
+) -> tuple[Nest, int]:
     """`step` over operands of shape `grid` whose last axes are reduced, and the number of kept loops."""
     length = operands[0].size // results
     nest = out.combined(operands, grid, step, [length])

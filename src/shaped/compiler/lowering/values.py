@@ -19,7 +19,9 @@ from shaped.ops.views import Ranges
 
 def number(value: Any, dtype: type[DType], size: int) -> Nest:
     with np.errstate(over="ignore"):
-        return Nest((size,), (Step("number", dtype, params=(np.array(value, numpy_dtype(dtype)).tobytes(),)),))
+        return Nest(
+            (size,), (Step("number", dtype, params=(np.array(value, numpy_dtype(dtype)).tobytes(),)),)
+        )
 
 
 def loaded(view: View) -> Nest:
@@ -166,7 +168,10 @@ class Emitter:
             ranges, largest = max(patches.boxes, key=lambda box: box[1].size)
             order = axis_order(largest, tuple(map(len, ranges)))
         whole = loaded(dense_view(patches.dtype, shape, order))
-        fills = [(box, number(patches.fill, patches.dtype, math.prod(map(len, box)))) for box in patches.uncovered()]
+        fills = [
+            (box, number(patches.fill, patches.dtype, math.prod(map(len, box))))
+            for box in patches.uncovered()
+        ]
         for ranges, nest in (*fills, *patches.boxes):
             self.write(nest, self.viewed(views.sliced, whole, shape, ranges))
         return whole

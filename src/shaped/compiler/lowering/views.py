@@ -48,7 +48,9 @@ def sliced(nest: Nest, shape: Sizes, ranges: Ranges) -> Nest | None:
     origin = []
     for own, taken, size in zip(loops, ranges, shape, strict=True):
         inner = cuts([move.extent for move in own])[1:]
-        origin += [(move.loop, taken.start // unit % move.extent) for move, unit in zip(own, inner, strict=True)]
+        origin += [
+            (move.loop, taken.start // unit % move.extent) for move, unit in zip(own, inner, strict=True)
+        ]
         if len(taken) == 1:
             continue
         if len(own) == 1:
@@ -67,7 +69,9 @@ def windowed(nest: Nest, shape: Sizes, axis: int, size: int, stride: int, dilati
         return None
     aligned, loops = found
     count = (shape[axis] - dilation * (size - 1) - 1) // stride + 1
-    loops[axis] = [new for old in loops[axis] for new in (Move(count, old.loop, stride), Move(size, old.loop, dilation))]
+    loops[axis] = [
+        new for old in loops[axis] for new in (Move(count, old.loop, stride), Move(size, old.loop, dilation))
+    ]
     return aligned.moved([move for own in loops for move in own])
 
 
@@ -78,7 +82,9 @@ def as_array(nest: Nest, shape: Sizes) -> View | None:
         return None
     (step,) = found[0].steps
     assert step.buffer and step.strides is not None
-    return View(step.buffer, shape, tuple([step.strides[own[0].loop] if own else 0 for own in found[1]]), step.offset)
+    return View(
+        step.buffer, shape, tuple([step.strides[own[0].loop] if own else 0 for own in found[1]]), step.offset
+    )
 
 
 def together(nests: Sequence[Nest], borders: Sequence[int] = ()) -> tuple[Sizes, Body, list[int]] | None:

@@ -18,7 +18,13 @@ def elide_copies(actions: Sequence[Action]) -> list[Action]:
     renamed: dict[Buffer, Buffer] = {}
     for action in actions:
         source, target = _whole_copy(action) or (None, None)
-        if not source or not target or source.role != "temporary" or target.role == "temporary" or source in renamed:
+        if (
+            not source
+            or not target
+            or source.role != "temporary"
+            or target.role == "temporary"
+            or source in renamed
+        ):
             continue
         born, *_ = touches[source]
         *old_uses, _ = touches[target]
@@ -57,4 +63,6 @@ def _renamed(action: Action, renamed: dict[Buffer, Buffer]) -> Action:
     if isinstance(action, HostCall):
         return replace(action, inputs=tuple(map(view, action.inputs)), output=view(action.output))
     steps = action.nest.steps
-    return action.with_steps(x._replace(buffer=renamed[x.buffer]) if x.buffer in renamed else x for x in steps)
+    return action.with_steps(
+        x._replace(buffer=renamed[x.buffer]) if x.buffer in renamed else x for x in steps
+    )

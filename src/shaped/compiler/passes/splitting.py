@@ -36,13 +36,17 @@ def _split(kernel: Kernel, wanted: int) -> list[Kernel]:
         moves = [Move(count, kept, turns), *nest.moves(range(kept)), *inner]
         part = Nest(nest.extents, nest.steps[: end + 1]).moved(moves, [(kept, first * length)])
         strides = (results, *layout, *[0] * len(inner))
-        store = Step("store", reduction.dtype, (end,), buffer=partials, offset=first * results, strides=strides)
+        store = Step(
+            "store", reduction.dtype, (end,), buffer=partials, offset=first * results, strides=strides
+        )
         return replace(kernel, nest=Nest(part.extents, (*part.steps, store))).tidied()
 
     outer = nest.moved([*nest.moves(range(kept)), Move(parts + bool(rest), by=0)])
     body = Body()
     loaded = body.add(Step("load", reduction.dtype, buffer=partials, strides=(*layout, results)))
-    renumbered = [body.add(Step("reduce", reduction.dtype, (loaded,), params=reduction.params or ("add",)))] * (end + 1)
+    renumbered = [
+        body.add(Step("reduce", reduction.dtype, (loaded,), params=reduction.params or ("add",)))
+    ] * (end + 1)
     for step in outer.steps[end + 1 :]:
         renumbered.append(body.add(step, renumbered))
     total = replace(kernel, nest=Nest(outer.extents, body.steps), reduced=1).tidied()
