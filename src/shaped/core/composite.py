@@ -1,7 +1,8 @@
 """Library code that is worth running as one native kernel, even outside `jit`."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from shaped.core.modes import recording, tracer
@@ -15,13 +16,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 # The choice depends on shapes alone, so that equal calls give equal bits.
 NATIVE_FROM = 1 << 15
 
-_run_natively: Callable[[Callable[..., Any], tuple[Any, ...]], Any] | None = None
 
-
-def run_natively_with(runner: Callable[[Callable[..., Any], tuple[Any, ...]], Any]) -> None:
-    """Name the function, defined in the compiler above this layer, that compiles and runs a composite."""
-    global _run_natively
-    _run_natively = runner
+@cache
+def _native_runner() -> Callable[[Callable[..., Any], tuple[Any, ...]], Any]:
+    """The compiler lies above this layer, and is loaded with the first large call."""
+    return import_module("shaped.compiler.eager").run_natively  # type: ignore[no-any-return]
 
 
 def _elements(*args: Any) -> int:
@@ -37,9 +36,9 @@ def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _e
 
     def decorate(function: F) -> F:
         def run_in_full(*args: Any) -> Any:
-            if _run_natively is None or tracer.get() is not None or work(*args) < NATIVE_FROM:
+            if tracer.get() is not None or work(*args) < NATIVE_FROM:
                 return function(*args)
-            return _run_natively(function, args)
+            return _native_runner()(function, args)
 
         run = replayed(function, lambda *args: work(*args) < NATIVE_FROM, run_in_full)
         rule = Rule(function.__name__.lstrip("_"), derivative=derivative)
