@@ -1,0 +1,3 @@
+site_name: shaped
+theme:
+  name: material
