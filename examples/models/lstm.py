@@ -27,12 +27,11 @@ class LSTM(nn.Module, Generic[D, H]):
     def __call__(self, x: Tensor[f32, B, T, D]) -> Tensor[f32, B, T, H]:
         b, t, _ = x.shape
         hidden = cell = sh.zeros((b, self.hidden))
-        outputs: list[Tensor[f32, B, H]] = []
+        outputs = []
         for position in range(t):
             hidden, cell = self.step(x[:, position], hidden, cell)
             outputs.append(hidden)
-        # The length of a list is known only at run time.
-        return sh.stack(outputs, axis=1).checked[b, t, self.hidden]()
+        return sh.stack(outputs, axis=1)
 
 
 class Tagger(nn.Module, Generic[D, H, Tags]):

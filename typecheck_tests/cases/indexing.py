@@ -62,3 +62,14 @@ def case_tensors(x: Tensor[f32, B, T, D], ids: Tensor[i64, B, T], rows: Tensor[i
     x.gather(-1, ids)  # error: [shape] the index needs the rank
     x.gather(0, ids[..., None])  # error: [shape] sizes D and 1 differ
     sh.embedding(x, x[0])  # error: [dtype] integers
+
+
+def case_reading(x: Tensor[f32, B, T], ids: Tensor[i64, B]) -> None:
+    assert_type(x.sum().item(), float)
+    assert_type(ids[0].item(), int)
+    assert_type((ids == 0).all().item(), bool)
+    assert_type(next(iter(ids)).ndim, int)
+    assert_type([row for row in x], list[Tensor[f32, T]])
+    first, _ = x
+    assert_type(first, Tensor[f32, T])
+    x.sum(1).item()  # error: [shape] it has B elements, not 1

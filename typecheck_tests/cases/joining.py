@@ -76,3 +76,27 @@ def case_attention(
     assert_type(grouped, Tensor[f32, B, Mul[L[2], H], T, D])
     sh.scaled_dot_product_attention(q, v, k)  # error: [shape] queries have width K, and keys D
     sh.scaled_dot_product_attention(q, q, v)  # error: [shape]
+
+
+def case_one_tensor_for_each_step(x: Tensor[f32, B, T, D], size: int) -> None:
+    assert_type(sh.stack([x[:, step] for step in range(x.shape[1])], 1), Tensor[f32, B, T, D])
+    assert_type(sh.concat([row for row in x]), Tensor[f32, Mul[B, T], D])
+    assert_type(sh.stack([x[0, 0] for _ in range(100)]), Tensor[f32, L[100], D])
+    assert_type(sh.stack([row for row in x if size]), Tensor[f32, int, T, D])
+    rows = [row.sum(0) for row in x]
+    assert_type(sh.stack(rows), Tensor[f32, B, D])
+    states = []
+    skipped = []
+    twice = []
+    for step in reversed(range(x.shape[1])):
+        states.append(x[:, step])
+        twice.append(x[:, step])
+        twice.append(x[:, step])
+    for step in range(x.shape[1]):
+        if step == size % 2:
+            continue
+        skipped.append(x[:, step])
+    assert_type(sh.stack(states, 1), Tensor[f32, B, T, D])
+    assert_type(sh.stack(skipped, 1), Tensor[f32, B, int, D])
+    assert_type(sh.stack(twice, 1), Tensor[f32, B, int, D])
+    sh.stack(states) + x  # error: [shape] cannot add (T, B, D) and (B, T, D)

@@ -93,3 +93,20 @@ def case_chains(x: Tensor[f32, B, T, D], d: D, depth: int) -> None:
     nn.Sequential(nn.Flatten(), pooled, nn.Linear(d, 1))(x)  # error: [shape] layer 1 of Sequential
     nn.Residual(nn.Linear(d, 8))(x)  # error: [shape] cannot add (B, T, D) and (B, T, 8)
     nn.AddInto(mlp, nn.Linear(d, 3))(x)  # error: [shape] cannot add (B, T, D) and (B, T, 3)
+
+
+class Forwarding(nn.Module):
+    def forward(self, x: Tensor[f32, B, D]) -> Tensor[f32, B, D]:
+        return x
+
+
+def block(width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width, width), nn.ReLU())
+
+
+def case_layers_of_unknown_class(x: Tensor[f32, B, L[4]]) -> None:
+    layers: list[nn.Module] = [nn.Linear(4, 3), nn.ReLU()]
+    assert_type(layers[0](x), Tensor[Any, *tuple[Any, ...]])
+    assert_type(block(4)(x), Tensor[Any, *tuple[Any, ...]])
+    assert_type(nn.Sequential(nn.ReLU(), nn.Linear(4, 2))[-1], nn.Linear[L[4], L[2]])
+    Forwarding()(x)  # error: [operator] it has a forward method; name it __call__

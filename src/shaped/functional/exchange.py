@@ -14,9 +14,10 @@ from shaped.core.op import Rule
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Record, wrap
 from shaped.dtypes import DType, bf16
-from shaped.errors import DTypeError, ShapeError
+from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, Place, TensorOf
 from shaped.functional.operands import signature_of
+from shaped.shapes.rules.exchange import require_single
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -46,7 +47,7 @@ def to(x: Tensor[DT, *Dims], device: Place) -> Tensor[DT, *Dims]:
 def only_element(x: AnyTensor, call: str, advice: str = "index or reduce it first") -> Any:
     """The one element of a tensor as a Python number."""
     if x._signature.size != 1:
-        raise ShapeError(f"cannot {call} of shape {x.shape}: it has {x.size} elements, not 1; {advice}")
+        require_single(call, x._signature, advice)
     return to_numpy(x, call).item()
 
 

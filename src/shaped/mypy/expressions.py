@@ -15,6 +15,7 @@ from mypy.nodes import Expression, MemberExpr, RefExpr, Var
 from mypy.types import CallableType, Instance, Type, TypeVarLikeType, TypeVarType, get_proper_type
 
 from shaped.mypy.assignments import Source, assignments_in
+from shaped.mypy.lengths import filled_from, sole_iterable
 from shaped.mypy.queries import is_tensor
 from shaped.mypy.translation import Translator, identity
 from shaped.mypy.values import Either, Opaque, Repeated, StaticTensor, UnknownFloat, is_dim, parts
@@ -69,12 +70,17 @@ class Evaluator:
             case nodes.ListExpr():
                 items = self._items(expression.items)
                 return list(items) if isinstance(items, tuple) else items
-            case nodes.ListComprehension(generator=generator) if count := self._count(generator):
-                return [self._translator.read(self.type_of(generator.left_expr))] * count
+            case nodes.ListComprehension(generator=generator) if iterable := sole_iterable(generator):
+                item = self._translator.read(self.type_of(generator.left_expr))
+                return self._one_for_each(item, iterable)
             case nodes.SliceExpr():
                 bounds = (expression.begin_index, expression.end_index, expression.stride)
                 return slice(*(bound and self.value(bound) for bound in bounds))
         declared = self._translator.read(self.type_of(expression))
+        if isinstance(declared, Repeated) and isinstance(expression, nodes.NameExpr):
+            function = self._checker.scope.current_function()
+            if isinstance(function, nodes.FuncDef) and (iterable := filled_from(expression, function)):
+                return self._one_for_each(declared.item, iterable)
         if isinstance(declared, StaticTensor) or _is_exact(declared) or self._depth > _DEEPEST:
             return declared
         self._depth += 1
@@ -87,13 +93,22 @@ class Evaluator:
         # A narrowed name, say an `int | None` that is an int here, knows more than its assignment.
         return declared if is_dim(declared) and not is_dim(computed) else computed
 
-    def _count(self, generator: nodes.GeneratorExpr) -> int | None:
-        """How many items a comprehension has, if it runs once over a short constant range."""
-        match generator.sequences, generator.condlists:
-            case [nodes.CallExpr(callee=RefExpr(fullname="builtins.range"), args=[stop])], [[]]:
+    def _one_for_each(self, item: object, iterable: Expression) -> list[object] | Repeated:
+        match iterable:
+            case nodes.CallExpr(callee=RefExpr(fullname="builtins.range"), args=[stop]):
                 count = self.value(stop)
-                return count if type(count) is int and 0 < count <= _LONGEST_REPETITION else None
-        return None
+            case nodes.CallExpr(
+                callee=RefExpr(fullname="builtins.enumerate" | "builtins.reversed"), args=[inner]
+            ):
+                return self._one_for_each(item, inner)
+            case _:
+                try:
+                    count = _length(self._translator.read(self.type_of(iterable)))
+                except (Undecided, LookupError):
+                    count = None
+        if type(count) is int and count <= _LONGEST_REPETITION:
+            return [item] * count if count > 0 else Repeated(item)
+        return Repeated(item, count if is_dim(count) else DYNAMIC)
 
     def _items(self, expressions: list[Expression]) -> tuple[object, ...] | Opaque:
         items: list[object] = []

@@ -13,7 +13,7 @@ from mypy.nodes import TypeAlias as Alias
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionSigContext, MethodSigContext
 from mypy.types import CallableType, Type
 
-from shaped.mypy import annotations, attributes, layers, names, operations, powers, signatures
+from shaped.mypy import annotations, attributes, layers, members, names, operations, powers, signatures
 from shaped.mypy.calls import Call
 from shaped.mypy.queries import is_size_variable, mentions_arithmetic, mentions_shapes
 
@@ -55,6 +55,8 @@ class Hooks:
         if (definer := owner.get_containing_type_info(name)) is None:
             return None
         if names.in_library(definer.fullname):
+            if check := members.METHODS.get(f"{definer.fullname}.{name}"):
+                return _hook(check)
             if owner.has_base(names.TENSOR) and (check := operations.find(name)):
                 return _hook(check)
             if name == "__call__" and (check := layers.find_call(owner)):

@@ -66,7 +66,7 @@ def _call(layer: TypeInfo, call: Call) -> CallableType:
         for setting, argument in zip(_settings(rule), stored, strict=True):
             value = call.translator.read(argument)
             if isinstance(value, Opaque):
-                if isinstance(setting.default, bool | str | type):
+                if isinstance(setting.default, bool | str | type) and setting.default is not Parameter.empty:
                     raise Undecided
                 value = DYNAMIC
             kwargs[setting.name] = value

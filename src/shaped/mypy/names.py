@@ -10,6 +10,8 @@ ARITHMETIC: Final = "shaped.shapes.arithmetic"
 DTYPES: Final = "shaped.dtypes"
 OPERATIONS: Final = ("shaped.functional.", "shaped.autograd.")
 SPELLED: Final = "shaped.functional.spelled"
+MODULE: Final = "shaped.nn.module.Module"
+CONTAINER: Final = "shaped.nn.containers._Container"
 LAYERS: Final = "shaped.nn."
 
 ANNOTATIONS: Final = frozenset({DYN, *(f"{MARKERS}.{name}" for name in ("Add", "Sub", "Mul", "Div"))})

@@ -35,6 +35,7 @@ _MOST_DTYPE_TRIALS = 128
 # A tensor of unknown rank is tried with more axes than real ones have, so that it decides the result's
 # rank wherever it can. A rule that refuses so many, like convolution, is tried on every lower rank.
 _HIGH_RANK = 9
+_FEWEST_ITEMS = 2
 
 
 class Outcome(NamedTuple):
@@ -73,8 +74,13 @@ def probe(rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[s
         except (ShapeError, DTypeError) as error:
             errors.append(error)
     if not errors:
-        value = _join(outcomes[0].value, outcomes[-1].value)
         guessed = unranked or any(isinstance(part, Either) for part in found)
+        open_ended = [part for part in found if isinstance(part, Repeated | UnknownFloat)]
+        match open_ended:
+            case [Repeated(count=count)] if not guessed:
+                value = _join(outcomes[0].value, outcomes[-1].value, count - _FEWEST_ITEMS)
+            case _:
+                value = _join(outcomes[0].value, outcomes[-1].value)
         return Outcome(value, guessed or any(outcome.gradual for outcome in outcomes))
     if unranked and not outcomes:
         for rank in range(_HIGH_RANK):
@@ -171,7 +177,7 @@ class _Trial:
             case Either():
                 return self._fill(value.second if self._variant else value.first)
             case Repeated():
-                return [self._fill(value.item)] * (2 + self._variant)
+                return [self._fill(value.item)] * (_FEWEST_ITEMS + self._variant)
             case UnknownFloat():
                 self._floats += 1
                 return 8.0 * self._floats**2 if self._variant else 1 - 0.75 / self._floats
@@ -221,7 +227,8 @@ class _Trial:
         return message.replace(str((DYNAMIC,) * self._rank), "?") if self._rank >= _HIGH_RANK else message
 
 
-def _join(first: object, second: object) -> object:
+def _join(first: object, second: object, steps: Dim = DYNAMIC) -> object:
+    """What two results share. A size that grew with one more item of a list grows by as much for `steps` more."""
     if first == second:
         return first
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
@@ -234,7 +241,8 @@ def _join(first: object, second: object) -> object:
         a == b or (is_dim(a) and is_dim(b)) for a, b in pairs
     ):
         return StaticTensor(dtype, (UNKNOWN_RANK,))
-    return StaticTensor(dtype, tuple(a if a == b else DYNAMIC for a, b in pairs))
+    sizes = (a + (b - a) * steps if a != b and is_dim(a) and is_dim(b) else a for a, b in pairs)
+    return StaticTensor(dtype, tuple(sizes))
 
 
 def _without_shapes(value: object) -> object:

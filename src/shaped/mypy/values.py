@@ -10,7 +10,7 @@ from typing import Final, TypeAlias, TypeGuard
 
 from shaped import dtypes
 from shaped.dtypes import DType
-from shaped.shapes.dims import Dim, Symbolic
+from shaped.shapes.dims import DYNAMIC, Dim, Symbolic
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
 
 
@@ -50,9 +50,10 @@ class Either:
 
 @dataclass(frozen=True)
 class Repeated:
-    """A list of unknown length."""
+    """A list whose length is not a constant."""
 
     item: object
+    count: Dim = DYNAMIC
 
 
 class UnknownFloat:

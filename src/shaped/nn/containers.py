@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from operator import add
-from typing import Any, Generic, TypeVarTuple
+from typing import Any, Generic, Unpack
+
+from typing_extensions import TypeVarTuple
 
 from shaped.core.value import AnyTensor
 from shaped.nn.module import Module
 
-Layers = TypeVarTuple("Layers")
+Layers = TypeVarTuple("Layers", default=Unpack[tuple[Any, ...]])
 
 
 class _Container(Module, Generic[*Layers]):

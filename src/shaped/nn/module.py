@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from shaped.core.device import Device
 from shaped.core.value import AnyTensor
@@ -31,13 +31,11 @@ class Module(Stateful):
 
     training: bool = True
 
-    if not TYPE_CHECKING:  # a checker should refuse the call itself
-
-        def __call__(self, *args, **kwargs):
-            advice = (
-                "it has a forward method; name it __call__" if hasattr(self, "forward") else "define __call__"
-            )
-            raise TypeError(f"cannot call {type(self).__name__}: {advice}")
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        advice = (
+            "it has a forward method; name it __call__" if hasattr(self, "forward") else "define __call__"
+        )
+        raise TypeError(f"cannot call {type(self).__name__}: {advice}")
 
     def _members(self) -> Iterable[tuple[str, object]]:
         """What this module holds, under the names that state dicts use."""

@@ -40,6 +40,7 @@ from shaped.shapes.rules.creation import (
     zeros,
     zeros_like,
 )
+from shaped.shapes.rules.exchange import item
 from shaped.shapes.rules.gradient import backward
 from shaped.shapes.rules.indexing import (
     embedding,
@@ -228,6 +229,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "item",
     "kl_div",
     "l1_loss",
     "layer_norm",
