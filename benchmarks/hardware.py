@@ -1,0 +1,99 @@
+"""What this machine can do at best, measured with loops that do nothing else, and a workload's floor from it."""
+
+import ctypes
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import shaped as sh
+from shaped.compiler.codegen.builder import I64, POINTER, VOID, Function, Module, Type, constant
+from shaped.compiler.cpu.arrays import aligned_bytes
+from shaped.compiler.cpu.engine import load
+from shaped.compiler.cpu.machine import host
+from shaped.compiler.ir.kernels import Kernel
+
+# Independent sums, which hide the latency of a multiply-add, and places that memory is read from at once.
+CHAINS, STREAMS = 12, 4
+ATTEMPTS = 9
+
+
+def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int) -> float:
+    """The least time in which every thread runs a function of `(memory of its own, count)`."""
+    module, threads = Module(), sh.get_num_threads()
+    code = module.function("probe", VOID, [POINTER, I64])
+    emit(code, Type("float", host().vector_bytes // 4))
+    code.finish()
+    engine = load(module)
+    probe = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address("probe"))
+    arrays = [aligned_bytes(size) for _ in range(threads)]
+    for array in arrays:
+        array.view("f4")[:] = 0.5
+    best = math.inf
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(ATTEMPTS):
+            start = time.perf_counter()
+            list(pool.map(lambda array: probe(array.ctypes.data, count), arrays))
+            best = min(best, time.perf_counter() - start)
+    return best
+
+
+@cache
+def peak_flops() -> float:
+    """f32 operations a second on all threads, counting a multiply-add as two."""
+    turns, width = 40_000_000, host().vector_bytes
+
+    def emit(code: Function, vector: Type) -> None:
+        memory, count = code.parameters
+        places = [code.offset(memory, "i8", chain * width) for chain in range(CHAINS + 1)]
+        half, *starts = [code.load(vector, place) for place in places]
+        sums = code.fold(
+            (0, count, 1), starts, lambda _, xs: [code.intrinsic("fma", x, half, half) for x in xs]
+        )
+        for total, place in zip(sums, places[1:], strict=True):
+            code.store(total, place)
+
+    operations = sh.get_num_threads() * turns * CHAINS * 2 * width // 4
+    return operations / _best_seconds(emit, (CHAINS + 1) * width, turns)
+
+
+@cache
+def bandwidth(size: int) -> float:
+    """Bytes a second that all threads read from a working set of `size` bytes, cached as far as it fits."""
+    width, threads = host().vector_bytes, sh.get_num_threads()
+    stream = max(1, size // (threads * STREAMS * width)) * width
+    passes = max(2, (2 << 30) // (stream * STREAMS))
+
+    def emit(code: Function, vector: Type) -> None:
+        memory, count = code.parameters
+
+        def read(at: Any, sums: list[Any]) -> list[Any]:
+            places = [code.offset(memory, "i8", code.add(at, each * stream)) for each in range(STREAMS)]
+            return [code.binary("fadd", x, code.load(vector, y)) for x, y in zip(sums, places, strict=True)]
+
+        zeros = [constant(vector, 0)] * STREAMS
+        sums = code.fold(
+            (0, count, 1), zeros, lambda _, carried: code.fold((0, stream, width), carried, read)
+        )
+        for each, total in enumerate(sums):
+            code.store(total, code.offset(memory, "i8", each * stream))
+
+    return threads * passes * stream * STREAMS / _best_seconds(emit, stream * STREAMS, passes)
+
+
+def floor_seconds(jitted: Any) -> float:
+    """The longer of the times for the last call's products, and for touching its arguments and state once."""
+    actions = jitted._last[0].compiled.program.actions
+    flops = sum(2 * x.nest.size for x in actions if isinstance(x, Kernel) and x.product)
+    size = sum(x.bytes for x in {b for a in actions for b in a.reads | a.writes} if x.role != "temporary")
+    return max(flops / peak_flops(), size / bandwidth(size))
+
+
+def description() -> str:
+    machine = host()
+    return (
+        f"{sh.get_num_threads()} threads of {machine.name}, {8 * machine.vector_bytes}-bit vectors: "
+        f"{peak_flops() / 1e9:.0f} GFLOP/s, and {bandwidth(1 << 30) / 1e9:.0f} GB/s from memory"
+    )
