@@ -148,6 +148,8 @@ class _Walk:
             self._function(value, owner)
         elif isinstance(value, MethodType | BuiltinFunctionType):
             inner = (value.__self__, getattr(value, "__func__", None))
+        elif type(value).__module__.startswith("shaped.compiler"):
+            inner = (getattr(value, "__wrapped__", None),)
         elif isinstance(value, partial):
             inner = (value.func, *value.args, *value.keywords.values())
         elif isinstance(value, property | staticmethod | classmethod):

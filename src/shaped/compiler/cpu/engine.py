@@ -1,10 +1,10 @@
 """Compiles routines with LLVM. Equal routines share their code for as long as a program uses it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import llvmlite.binding as llvm
 
@@ -29,12 +29,21 @@ class Routine(Protocol):
         """Write the function's body, and give its fault bit."""
 
 
+class Engine:
+    """A module's machine code."""
+
+    def __init__(self, engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+        self.get_function_address: Callable[[str], int] = engine.get_function_address
+        # The cycle collector frees in any order, and an engine must go before its context does.
+        finalize(self, lambda: (engine.close(), context.close())).atexit = False
+
+
 @dataclass(eq=False)
 class Native:
     """Machine code, which lives as long as its engine does."""
 
     address: int
-    engine: llvm.ExecutionEngine
+    engine: Engine
 
 
 _compiled: WeakValueDictionary[Routine, Native] = WeakValueDictionary()
@@ -64,13 +73,14 @@ def module_of(routines: Iterable[Routine]) -> Module:
     return module
 
 
-def load(module: Module) -> llvm.ExecutionEngine:
+def load(module: Module) -> Engine:
     """The module as code in this process. No optimisation pass runs: the generators emit what they mean."""
     target = target_machine(host())
-    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    context = llvm.create_context()
+    parsed = llvm.parse_assembly(str(module), context)
     engine = llvm.create_mcjit_compiler(parsed, target)
     engine.finalize_object()
-    return engine
+    return Engine(engine, context)
 
 
 def target_machine(machine: Machine) -> llvm.TargetMachine:
