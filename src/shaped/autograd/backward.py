@@ -1,10 +1,12 @@
 """The reverse walk."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from shaped.autograd.gradients import Gradients
 from shaped.autograd.graph import ancestry
 from shaped.core.modes import recording
+from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.errors import DTypeError, GradientError, ShapeError
 from shaped.ops.reduction import sum_to
@@ -71,7 +73,8 @@ def propagate(
             for x, part in zip(inputs, parts, strict=True):
                 if part is not None:
                     if part._signature is not x._signature:
-                        part = _fitted(part, x, record.op.name)
+                        _require_stretched(part._signature, x._signature, record.op.name)
+                        part = sum_to(part, x._signature.shape)
                     earlier = pending.get(x._record)
                     pending[x._record] = part if earlier is None else earlier + part
     finally:
@@ -88,13 +91,12 @@ def _leading_to(targets: Collection[Record], order: Sequence[AnyTensor]) -> set[
     return useful
 
 
-def _fitted(gradient: AnyTensor, x: AnyTensor, name: str) -> AnyTensor:
-    """A gradient summed over the axes along which its input was broadcast."""
-    extra = gradient.ndim - x.ndim
+@lru_cache(maxsize=1024)
+def _require_stretched(gradient: Signature, x: Signature, name: str) -> None:
+    extra = len(gradient.shape) - len(x.shape)
     if extra < 0 or any(
         size not in (1, full) for size, full in zip(x.shape, gradient.shape[extra:], strict=True)
     ):
         raise ShapeError(f"the derivative of {name} gave shape {gradient.shape} for an input of {x.shape}")
     if gradient.dtype is not x.dtype:
         raise DTypeError(f"the derivative of {name} gave {gradient.dtype} for an input of {x.dtype}")
-    return sum_to(gradient, x.shape)

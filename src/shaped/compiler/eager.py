@@ -16,14 +16,17 @@ _programs: dict[object, Compiled] = {}
 on_kernel_change.append(_programs.clear)
 
 
-def run_natively(function: Callable[..., AnyTensor], args: tuple[Any, ...]) -> AnyTensor:
-    tensors = [each._snapshot() for each in args if isinstance(each, Value)]
-    arrays, tracked = [each._data for each in tensors], recording.get()
-    key = (
-        function,
-        *[each._signature if isinstance(each, Value) else each for each in args],
-        *[(each._data.strides, tracked and each._record is not None) for each in tensors],
-    )
+def run_natively(function: Callable[..., Any], args: tuple[Any, ...]) -> list[AnyTensor]:
+    tensors, arrays, tracked = [], [], recording.get()
+    parts: list[object] = [function]
+    for each in args:
+        if isinstance(each, Value):
+            tensors.append(each := each._snapshot())
+            arrays.append(array := each._data)
+            parts += (each._signature, array.strides, tracked and each._record is not None)
+        else:
+            parts.append(each)
+    key = tuple(parts)
     with cell.lock:
         compiled = _programs.pop(key, None) or _compile(function, args, tensors, tracked)
         _programs[key] = compiled
@@ -31,15 +34,16 @@ def run_natively(function: Callable[..., AnyTensor], args: tuple[Any, ...]) -> A
             del _programs[next(iter(_programs))]
     results = compiled(tensors, arrays)
     assert results is not None
-    return results[0]
+    return results
 
 
 def _compile(
-    function: Callable[..., AnyTensor], args: tuple[Any, ...], tensors: list[AnyTensor], tracked: bool
+    function: Callable[..., Any], args: tuple[Any, ...], tensors: list[AnyTensor], tracked: bool
 ) -> Compiled:
     trace = Trace()
     inputs = [stand_in(trace, each, Record() if tracked and each._record else None) for each in tensors]
     remaining = iter(inputs)
     with setting(tracer, trace):
         result = function(*[next(remaining) if isinstance(each, Value) else each for each in args])
-    return Compiled(function.__name__.lstrip("_"), trace, inputs, [each._data for each in tensors], [result])
+    results = result if isinstance(result, list) else [result]
+    return Compiled(function.__name__.lstrip("_"), trace, inputs, [each._data for each in tensors], results)

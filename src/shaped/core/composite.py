@@ -1,26 +1,16 @@
 """Library code that is worth running as one native kernel, even outside `jit`."""
 
 from collections.abc import Callable
-from functools import cache, wraps
-from importlib import import_module
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 from shaped.core.modes import recording, tracer
+from shaped.core.native import NATIVE_FROM, native_runner
 from shaped.core.op import Derivative, Rule
 from shaped.core.replay import replayed
 from shaped.core.value import AnyTensor, Record, Value, wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# With less work than this, counted in elements read, NumPy is too quick for compiling ever to pay.
-# The choice depends on shapes alone, so that equal calls give equal bits.
-NATIVE_FROM = 1 << 15
-
-
-@cache
-def _native_runner() -> Callable[[Callable[..., Any], tuple[Any, ...]], Any]:
-    """The compiler lies above this layer, and is loaded with the first large call."""
-    return import_module("shaped.compiler.eager").run_natively  # type: ignore[no-any-return]
 
 
 def _elements(*args: Any) -> int:
@@ -38,7 +28,7 @@ def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _e
         def run_in_full(*args: Any) -> Any:
             if tracer.get() is not None or work(*args) < NATIVE_FROM:
                 return function(*args)
-            return _native_runner()(function, args)
+            return native_runner()(function, args)[0]
 
         run = replayed(function, lambda *args: work(*args) < NATIVE_FROM, run_in_full)
         rule = Rule(function.__name__.lstrip("_"), derivative=derivative)

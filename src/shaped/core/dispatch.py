@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from shaped.core.device import Array, numpy_dtype
+from shaped.core.device import CPU, Array, numpy_dtype
 from shaped.core.modes import recording, tracer
-from shaped.core.op import Kernel, Op
+from shaped.core.native import NATIVE_FROM, native_runner
+from shaped.core.op import Kernel, Op, Plan
 from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Record, wrap
 from shaped.dtypes import accumulator
@@ -29,18 +30,18 @@ def apply(op: Op, inputs: tuple[AnyTensor, ...], *params: Any) -> AnyTensor:
     if len(inputs) == 2:
         x, y = inputs
         key: tuple[Any, ...] = (params, x._signature, y._signature)
-        result, kernel, differentiable = op.plans.get(key) or plan(op, key)
+        result, kernel, differentiable, _ = op.plans.get(key) or plan(op, key)
         tracked = x._record or y._record
         data = quiet.copy().run(kernel, x._data, y._data) if active is None else None
     elif len(inputs) == 1:
         x = inputs[0]
         key = (params, x._signature)
-        result, kernel, differentiable = op.plans.get(key) or plan(op, key)
+        result, kernel, differentiable, _ = op.plans.get(key) or plan(op, key)
         tracked = x._record
         data = quiet.copy().run(kernel, x._data) if active is None else None
     else:
         key = (params, *[x._signature for x in inputs])
-        result, kernel, differentiable = op.plans.get(key) or plan(op, key)
+        result, kernel, differentiable, _ = op.plans.get(key) or plan(op, key)
         tracked = next((x._record for x in inputs if x._record), None)
         data = quiet.copy().run(kernel, *[x._data for x in inputs]) if active is None else None
     if active is not None:
@@ -50,7 +51,7 @@ def apply(op: Op, inputs: tuple[AnyTensor, ...], *params: Any) -> AnyTensor:
     return wrap(data, result)
 
 
-def plan(op: Op, key: tuple[Any, ...]) -> tuple[Signature, Kernel, bool]:
+def plan(op: Op, key: tuple[Any, ...]) -> Plan:
     """Run the shape rule and choose the kernel, once for each `(params, *signatures)`."""
     params, *signatures = key
     device = signatures[0].device
@@ -61,17 +62,28 @@ def plan(op: Op, key: tuple[Any, ...]) -> tuple[Signature, Kernel, bool]:
             )
     inferred: Any = op.rule(*signatures, *params)
     result = signature(inferred.dtype, tuple(inferred.shape), device)
-    kernel = _bind(op, signatures, params, result)
+    fastest = kernel = _bind(op, signatures, params, result)
+    is_large = op.work is not None and op.work(result, *signatures, *params) >= NATIVE_FROM
+    if is_large and device is CPU and not op.alternative(signatures, params):
+        fastest = partial(_natively, op, signatures, params)
     if len(op.plans) >= PLANS_PER_OP:
         op.plans.clear()
-    made = op.plans[key] = (result, kernel, result.dtype.kind == "float")
+    made = op.plans[key] = (result, fastest, result.dtype.kind == "float", kernel)
     return made
 
 
 def run_kernel(op: Op, signatures: list[Signature], params: tuple[Any, ...], arrays: list[Array]) -> Array:
-    """What `apply` computes eagerly, for callers that hold bare arrays."""
+    """What the array library computes, for callers that hold bare arrays."""
     key = (params, *signatures)
-    return quiet.copy().run((op.plans.get(key) or plan(op, key))[1], *arrays)
+    return quiet.copy().run((op.plans.get(key) or plan(op, key))[3], *arrays)
+
+
+def _natively(op: Op, signatures: list[Signature], params: tuple[Any, ...], *arrays: Array) -> Array:
+    return native_runner()(_applied, (op, params, *map(wrap, arrays, signatures)))[0]._data
+
+
+def _applied(op: Op, params: tuple[Any, ...], *inputs: AnyTensor) -> AnyTensor:
+    return apply(op, inputs, *params)
 
 
 def _bind(op: Op, signatures: list[Signature], params: tuple[Any, ...], result: Signature) -> Kernel:
@@ -89,6 +101,8 @@ def _bind(op: Op, signatures: list[Signature], params: tuple[Any, ...], result: 
         return widened
     if not result.shape:  # NumPy gives a scalar, not an array, at rank 0
         return lambda *arrays: xp.asarray(kernel(xp, *arrays, *params))
+    if op.specialise and kernel is op.kernel:
+        return op.specialise(xp, *signatures, *params)
     if params:
         return lambda *arrays: kernel(xp, *arrays, *params)
     return partial(kernel, xp)

@@ -17,6 +17,9 @@ Partial: TypeAlias = Callable[..., AnyTensor]
 # One function per input, each `(grad, out, *inputs, *params)`. None stands for an input with no gradient.
 Derivative: TypeAlias = Partial | tuple[Partial | None, ...]
 
+# For one call's types: the result, the fastest kernel, whether it has a gradient, and the array library's kernel.
+Plan: TypeAlias = tuple[Signature, Kernel, bool, Kernel]
+
 # Called when a kernel is registered or withdrawn, so that the compiler can drop its programs.
 on_kernel_change: list[Callable[[], None]] = []
 
@@ -76,8 +79,12 @@ class Op(Rule):
     may_raise: Callable[..., bool] | None = None
     # The same op in terms of other primitives, for the compiler.
     expansion: Callable[..., AnyTensor] | None = None
+    # From `(xp, *types, *params)`, a quicker kernel of the arrays alone, with all that shapes decide done.
+    specialise: Callable[..., Kernel] | None = None
+    # The cost of the kernel on `(result, *types, *params)`, in elements read. A large call is compiled.
+    work: Callable[..., int] | None = None
     alternatives: list[tuple[Callable[..., bool], Kernel]] = field(default_factory=list)
-    plans: dict[tuple[Any, ...], tuple[Signature, Kernel, bool]] = field(default_factory=dict)
+    plans: dict[tuple[Any, ...], Plan] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.name

@@ -29,7 +29,6 @@ def _smoothing(logs: AnyTensor, weights: AnyTensor | None, axis: int) -> AnyTens
     return total / cast(allowed, logs.dtype).sum(axis, keepdims=True).maximum(1)
 
 
-@fused()
 @in_full_precision
 def _cross_entropy(
     x: AnyTensor,
@@ -66,11 +65,37 @@ def _cross_entropy(
     return losses.sum() / (total == 0).where(1, total)
 
 
+def _is_label(labels: AnyTensor, x: AnyTensor, axis: int) -> AnyTensor:
+    classes = views.iota(x.shape[axis], x.device)
+    return labels == views.reshape(classes, views.resized((1,) * x.ndim, axis, classes.size))
+
+
+@fused()
+@in_full_precision
+def _plain_gradient(
+    grad: AnyTensor, x: AnyTensor, target: AnyTensor, ignored: int, reduction: str, axis: int
+) -> AnyTensor:
+    labels = views.reshape(target, views.resized(x.shape, axis, 1))
+    counted = labels != ignored
+    if reduction == "mean":
+        grad = grad / cast(counted, x.dtype).sum().maximum(1)
+    shares = keep(counted, views.reshape(grad, labels.shape) if reduction == "none" else grad)
+    return (x.softmax(axis) - cast(_is_label(cast(labels, i64), x, axis), x.dtype)) * shares
+
+
+@fused(derivative=(lambda grad, out, *call: _plain_gradient(grad, *call), None))
+def _plain_entropy(x: AnyTensor, target: AnyTensor, ignored: int, reduction: str, axis: int) -> AnyTensor:
+    """The usual call, with labels and no weights or smoothing, whose gradient has a short form."""
+    return _cross_entropy(x, target, None, ignored, reduction, 0.0, axis)
+
+
+_any_entropy = fused()(_cross_entropy)
+
+
 def _picked_gradient(
     grad: AnyTensor, out: AnyTensor, x: AnyTensor, labels: AnyTensor, axis: int
 ) -> AnyTensor:
-    classes = views.iota(x.shape[axis], x.device)
-    return keep(labels == views.reshape(classes, views.resized((1,) * x.ndim, axis, classes.size)), grad)
+    return keep(_is_label(labels, x, axis), grad)
 
 
 @fused(derivative=(_picked_gradient, None), work=lambda *_: 0)
@@ -100,7 +125,9 @@ def cross_entropy(
     0.6931
     """
     classes = min(1, x.ndim - 1) if axis is None else axis % x.ndim
-    return _cross_entropy(x, target, weight, ignore_index, reduction, float(label_smoothing), classes)
+    if weight is None and not label_smoothing and target.dtype.kind != "float":
+        return _plain_entropy(x, target, ignore_index, reduction, classes)
+    return _any_entropy(x, target, weight, ignore_index, reduction, float(label_smoothing), classes)
 
 
 @fused()

@@ -2,19 +2,60 @@
 
 from __future__ import annotations
 
-from shaped.core.checked import checked
+from functools import cache
+
+from shaped.core.checked import checked, planned
+from shaped.core.composite import fused
+from shaped.core.dispatch import apply
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
 from shaped.functional.annotations import DT, TensorOf
-from shaped.ops import contraction
+from shaped.ops import views
+from shaped.ops.contraction import CONTRACT, PRODUCTS_PER_ELEMENT, contract, matmul_labels
+from shaped.ops.views import Sizes
+from shaped.shapes import rules
 
 
-@checked
+@planned
+def _operands(x: Signature, other: Signature) -> tuple[tuple[Sizes, Sizes] | None, list[Sizes]]:
+    """The shapes to give the operands, if they need others, and the labels of their contraction."""
+    rules.matmul(x, other)
+    left, right, *labels = matmul_labels(x.shape, other.shape)
+    return None if (left, right) == (x.shape, other.shape) else (left, right), labels
+
+
 def matmul(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]:
     """`x @ other`: `(..., M, K)` by `(..., K, N)` gives `(..., M, N)`. Vectors and batches follow NumPy.
 
     >>> (sh.tensor([[1, 2], [3, 4]]) @ sh.tensor([10, 1])).tolist()
     [12, 34]
     """
-    return contraction.matmul(x, other)
+    shapes, labels = _operands(x, other)
+    if shapes:
+        x, other = views.reshape(x, shapes[0]), views.reshape(other, shapes[1])
+    return apply(CONTRACT, (x, other), *labels)
+
+
+@cache
+def _labels(rank: int) -> tuple[Sizes, Sizes, Sizes]:
+    """Contraction labels of a linear map's input, weight and output."""
+    return tuple(range(rank)), (rank, rank - 1), (*range(rank - 1), rank)
+
+
+def _work(x: AnyTensor, weight: AnyTensor, *_: object) -> int:
+    return x._signature.size * weight._signature.shape[0] // PRODUCTS_PER_ELEMENT
+
+
+@fused(
+    work=_work,
+    derivative=(
+        lambda grad, out, x, weight, bias, labels: contract(grad, weight, labels[2], labels[1], labels[0]),
+        lambda grad, out, x, weight, bias, labels: contract(grad, x, labels[2], labels[0], labels[1]),
+        lambda grad, *_: grad,
+    ),
+)
+def _linear(x: AnyTensor, weight: AnyTensor, bias: AnyTensor, labels: tuple[Sizes, ...]) -> AnyTensor:
+    return contract(x, weight, *labels) + bias
 
 
 @checked
@@ -24,7 +65,5 @@ def linear(x: TensorOf[DT], weight: TensorOf[DT], bias: TensorOf[DT] | None = No
     >>> sh.linear(sh.ones((5, 3)), sh.ones((2, 3)), sh.ones((2,))).shape
     (5, 2)
     """
-    rank = x.ndim
-    labels = tuple(range(rank))
-    product = contraction.contract(x, weight, labels, (rank, rank - 1), (*labels[:-1], rank))
-    return product if bias is None else product + bias
+    labels = _labels(len(x._signature.shape))
+    return contract(x, weight, *labels) if bias is None else _linear(x, weight, bias, labels)

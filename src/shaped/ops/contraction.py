@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
-from shaped.core.composite import fused
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.ops import views
 from shaped.ops.views import Sizes
 from shaped.shapes.types import TensorType
 
 # A multiply-add in a tiled product costs about this fraction of reading an element in a NumPy pass.
 PRODUCTS_PER_ELEMENT = 64
+
+# By whether the first operand is transposed, then the second.
+_MATRIX_PRODUCTS: list[list[Callable[[Array, Array], Array]]] = [
+    [lambda a, b: a.dot(b), lambda a, b: a.dot(b.T)],
+    [lambda a, b: a.T.dot(b), lambda a, b: a.T.dot(b.T)],
+]
 
 
 def _contracted(a: Signature, b: Signature, left: Sizes, right: Sizes, out: Sizes) -> TensorType:
@@ -37,7 +40,7 @@ def _as_matmul(a_shape: Sizes, b_shape: Sizes, left: Sizes, right: Sizes, out: S
     made = batch + rows + columns
     made_shape, out_axes = [sizes[label] for label in made], [*map(made.index, out)]
     if not batch and len(rows) == len(columns) == len(inner) == 1 and out_axes == [0, 1]:
-        return lambda a, b: a.transpose(a_axes) @ b.transpose(b_axes)
+        return _MATRIX_PRODUCTS[a_axes[0]][b_axes[0]]
 
     def run(a: Array, b: Array) -> Array:
         result = a.transpose(a_axes).reshape(*lead, m, k) @ b.transpose(b_axes).reshape(*lead, k, n)
@@ -46,10 +49,17 @@ def _as_matmul(a_shape: Sizes, b_shape: Sizes, left: Sizes, right: Sizes, out: S
     return run
 
 
+def _work(result: Signature, a: Signature, b: Signature, left: Sizes, right: Sizes, out: Sizes) -> int:
+    inner = (size for label, size in zip(left, a.shape, strict=True) if label not in out)
+    return result.size * math.prod(inner) // PRODUCTS_PER_ELEMENT
+
+
 CONTRACT = Op(
     "matmul",
     _contracted,
     lambda xp, a, b, *labels: _as_matmul(a.shape, b.shape, *labels)(a, b),
+    specialise=lambda xp, a, b, *labels: _as_matmul(a.shape, b.shape, *labels),
+    work=_work,
     derivative=(
         lambda grad, out, a, b, left, right, made: contract(grad, b, made, right, left),
         lambda grad, out, a, b, left, right, made: contract(a, grad, left, made, right),
@@ -57,15 +67,6 @@ CONTRACT = Op(
 )
 
 
-def _work(a: AnyTensor, b: AnyTensor, left: Sizes, right: Sizes, out: Sizes) -> int:
-    products = a._signature.size
-    for label, size in zip(right, b._signature.shape, strict=True):
-        if label not in left:
-            products *= size
-    return products // PRODUCTS_PER_ELEMENT
-
-
-@fused(work=_work)
 def contract(a: AnyTensor, b: AnyTensor, left: Sizes, right: Sizes, out: Sizes) -> AnyTensor:
     """A two-operand einsum whose axis labels are ints: `(0, 2), (2, 1), (0, 1)` is a matrix product.
 
@@ -75,8 +76,7 @@ def contract(a: AnyTensor, b: AnyTensor, left: Sizes, right: Sizes, out: Sizes) 
     return apply(CONTRACT, (a, b), left, right, out)
 
 
-@lru_cache(maxsize=1024)
-def _matmul_labels(a_shape: Sizes, b_shape: Sizes) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes]:
+def matmul_labels(a_shape: Sizes, b_shape: Sizes) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes]:
     """Each operand's shape without the batch axes that it broadcasts over, then the three label tuples."""
     rank = max(len(a_shape), len(b_shape), 2) - 2
     row, column, inner = rank, rank + 1, rank + 2
@@ -88,9 +88,3 @@ def _matmul_labels(a_shape: Sizes, b_shape: Sizes) -> tuple[Sizes, Sizes, Sizes,
             del (a if a[label] == 1 else b)[label]
     out = tuple(label for label in range(inner) if label in a or label in b)
     return tuple(a.values())[::-1], tuple(b.values())[::-1], tuple(a)[::-1], tuple(b)[::-1], out
-
-
-def matmul(a: AnyTensor, b: AnyTensor) -> AnyTensor:
-    """NumPy's matmul, for operands whose shapes and dtypes fit."""
-    a_shape, b_shape, *labels = _matmul_labels(a._signature.shape, b._signature.shape)
-    return contract(views.reshape(a, a_shape), views.reshape(b, b_shape), *labels)

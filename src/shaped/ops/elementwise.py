@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.device import Array, numpy_dtype
 from shaped.core.dispatch import apply
@@ -13,10 +15,18 @@ from shaped.core.op import Derivative, Kernel, Op
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import DType, boolean, integer_range
+from shaped.dtypes import DType, accumulator, boolean, integer_range
 from shaped.ops import error_function, views
 from shaped.shapes import rules
 from shaped.shapes.requirements import require_fit
+
+# About how many times slower than generated code NumPy is, where that is enough to compile a large call.
+# It is slowest with half precision.
+_SLOWEST = 32
+_SLOWNESS = {
+    **dict.fromkeys(("where", "erf", "rem", "fmod", "floor_divide"), _SLOWEST),
+    **dict.fromkeys(("relu", "clamp", "sign", "maximum", "minimum", "sigmoid", "rsqrt", "to_integer"), 4),
+}
 
 
 def _elementwise(
@@ -25,8 +35,14 @@ def _elementwise(
     derivative: Derivative | None = None,
     may_raise: Callable[..., bool] | None = None,
 ) -> Op:
-    rule = getattr(rules, name)
-    return Op(name, rule, kernel, derivative=derivative, elementwise=True, may_raise=may_raise)
+    rule, work = getattr(rules, name), partial(_work, name)
+    return Op(name, rule, kernel, derivative=derivative, elementwise=True, may_raise=may_raise, work=work)
+
+
+def _work(name: str, result: Signature, *arguments: object) -> int:
+    types = [each.dtype for each in (result, *arguments) if isinstance(each, Signature)]
+    is_narrow = any(accumulator(dtype) is not dtype for dtype in types)
+    return result.size * (_SLOWEST if is_narrow else _SLOWNESS.get(name, 0)) // _SLOWEST
 
 
 def scalar_like(call: str, value: Any, like: Signature) -> AnyTensor:
@@ -105,6 +121,11 @@ def _sigmoid(xp: Any, x: Array) -> Array:
     return 1 / (1 + xp.exp(-x))
 
 
+@fused()
+def _rectified(grad: AnyTensor, out: AnyTensor) -> AnyTensor:
+    return (out <= 0).where(0, grad)
+
+
 def _flat(grad: AnyTensor, *_: object) -> AnyTensor:
     return views.filled(grad, 0, grad.shape)
 
@@ -118,6 +139,9 @@ CAST = Op(
     rules.to_dtype,
     _cast,
     elementwise=True,
+    work=lambda result, x, dtype: _work(
+        "to_integer" if x.dtype.kind == "float" != dtype.kind else "", result, x
+    ),
     derivative=lambda grad, out, x, dtype: cast(grad, x.dtype),
 )
 
@@ -143,7 +167,7 @@ SIGMOID = _elementwise("sigmoid", _sigmoid, lambda grad, out, x: grad * (out * (
 ERF = _elementwise(
     "erf", error_function.erf, lambda grad, out, x: grad * ((-x * x).exp() * (2 / math.sqrt(math.pi)))
 )
-RELU = _elementwise("relu", lambda xp, x: xp.maximum(x, 0), lambda grad, out, x: (out <= 0).where(0, grad))
+RELU = _elementwise("relu", lambda xp, x: xp.maximum(x, 0), lambda grad, out, x: _rectified(grad, out))
 ISNAN = _elementwise("isnan", lambda xp, x: x != x)
 ISINF = _elementwise("isinf", lambda xp, x: xp.isinf(x) if x.dtype.kind == "f" else x != x)
 ISFINITE = _elementwise("isfinite", lambda xp, x: xp.isfinite(x) if x.dtype.kind == "f" else x == x)

@@ -5,16 +5,20 @@ It has the rank of `x`, and off `axis` each of its sizes is that of `x`, or 1.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
-from shaped.core.op import Op
+from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import boolean, i64
 from shaped.ops import views
+from shaped.ops.views import Sizes
 from shaped.shapes.types import TensorType
+
+LARGEST_KEPT = 4096
 
 
 def _bounded(xp: Any, index: Array, size: int, call: str, wraps: bool) -> Array:
@@ -27,13 +31,42 @@ def _bounded(xp: Any, index: Array, size: int, call: str, wraps: bool) -> Array:
     return wide
 
 
+def _bounded_arrays(xp: Any, index: Signature, size: int, call: str, wraps: bool) -> Kernel:
+    """Most indices are in range as they stand, and one comparison shows it."""
+
+    def kernel(index: Array) -> Array:
+        wide = index.astype(xp.int64, copy=False)
+        return (
+            _bounded(xp, index, size, call, wraps) if xp.count_nonzero(wide.view(xp.uint64) >= size) else wide
+        )
+
+    return kernel
+
+
 def _gathered(x: Signature, index: Signature, axis: int) -> TensorType:
     return TensorType(x.dtype, views.resized(x.shape, axis, index.shape[axis]))
+
+
+def _line_starts(xp: Any, shape: Sizes, axis: int) -> Array:
+    """The row-major position at which each line along `axis` starts."""
+    inner = math.prod(shape[axis + 1 :])
+    outer = xp.arange(math.prod(shape[:axis])) * (shape[axis] * inner)
+    return (outer[:, None] + xp.arange(inner)).reshape(views.resized(shape, axis, 1))
+
+
+_kept_line_starts = lru_cache(maxsize=256)(_line_starts)
+
+
+def _flat_index(xp: Any, x: Array, index: Array, axis: int) -> Array:
+    starts = (_kept_line_starts if 0 < x.size <= LARGEST_KEPT else _line_starts)(xp, x.shape, axis)
+    return starts + (index if axis == x.ndim - 1 else index * math.prod(x.shape[axis + 1 :]))
 
 
 def _gather(xp: Any, x: Array, index: Array, axis: int) -> Array:
     if index.size == index.shape[axis]:
         return x.take(index.reshape(-1), axis)
+    if x.flags.c_contiguous:
+        return x.take(_flat_index(xp, x, index, axis))
     return xp.take_along_axis(x, index, axis)
 
 
@@ -43,11 +76,7 @@ def _scatter(xp: Any, x: Array, index: Array, values: Array, axis: int, add: boo
         out[(slice(None),) * axis + (index.reshape(-1),)] = values
         return out
     # `ufunc.at` has a fast loop for one flat index only.
-    flat = index * math.prod(x.shape[axis + 1 :])
-    for other, size in enumerate(x.shape):
-        if other != axis:
-            steps = xp.arange(size) * math.prod(x.shape[other + 1 :])
-            flat = flat + steps.reshape(views.resized((1,) * x.ndim, other, size))
+    flat = _flat_index(xp, x, index, axis)
     if add:
         xp.add.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
     else:
@@ -80,6 +109,7 @@ BOUNDED = Op(
     _bounded,
     elementwise=True,
     may_raise=lambda *_: True,
+    specialise=_bounded_arrays,
 )
 GATHER = Op(
     "gather",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from shaped.core.device import Array
@@ -29,7 +30,7 @@ def _sum(xp: Any, x: Array, axes: Sizes, keepdims: bool) -> Array:
         pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
         if not pairwise and math.prod(x.shape[axis] for axis in axes) > LONGEST_PLAIN_SUM:
             return x.sum(axes, xp.float64, None, keepdims).astype(x.dtype)
-    return x.sum(axes, x.dtype, None, keepdims)
+    return xp.add.reduce(x, axes, x.dtype, None, keepdims)
 
 
 def _cumsum(xp: Any, x: Array, axis: int) -> Array:
@@ -102,8 +103,13 @@ def _cumsum_derivative(grad: AnyTensor, out: AnyTensor, x: AnyTensor, axis: int)
     return views.narrow(cumsum(views.narrow(grad, axis, backwards), axis), axis, backwards)
 
 
+def _work(result: Signature, x: Signature, *_: object) -> int:
+    """NumPy is a few times slower than generated code, and far slower along short axes."""
+    return x.size // 8
+
+
 def _reduction(name: str, kernel: Callable[..., Array], derivative: Partial) -> Op:
-    return Op(name, _reduced, kernel, derivative=derivative)
+    return Op(name, _reduced, kernel, derivative=derivative, work=_work)
 
 
 def _position(name: str, extreme: Op) -> Op:
@@ -120,6 +126,7 @@ def _position(name: str, extreme: Op) -> Op:
         lambda x, axis, keepdims: TensorType(i64, _reduced(x, (axis,), keepdims).shape),
         lambda xp, x, axis, keepdims: getattr(x, name)(axis, keepdims=keepdims),
         expansion=expansion,
+        work=_work,
     )
 
 
@@ -173,8 +180,12 @@ def argsort(x: AnyTensor, axis: int, descending: bool = False) -> AnyTensor:
     return apply(ARGSORT, (x,), axis, descending)
 
 
+@lru_cache(maxsize=1024)
+def _stretched_axes(full: Sizes, shape: Sizes) -> Sizes:
+    extra = len(full) - len(shape)
+    return tuple(i for i, n in enumerate(full) if i < extra or n != shape[i - extra])
+
+
 def sum_to(x: AnyTensor, shape: Sizes) -> AnyTensor:
     """The adjoint of broadcasting from `shape`."""
-    extra = x.ndim - len(shape)
-    axes = tuple([i for i, n in enumerate(x.shape) if i < extra or n != shape[i - extra]])
-    return views.reshape(total(x, axes), shape)
+    return views.reshape(total(x, _stretched_axes(x._signature.shape, shape)), shape)

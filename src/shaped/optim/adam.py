@@ -16,7 +16,7 @@ class AdamSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2 or max(self.betas) >= 1:
+        if not isinstance(self.betas, tuple) or len(self.betas) != 2 or max(self.betas) >= 1:
             raise ValueError(f"cannot use betas={self.betas}: they must be two numbers below 1")
 
     def moments(self) -> list[str]:
@@ -48,12 +48,13 @@ class Adam(Optimizer[AdamSettings]):
     ) -> None:
         super().__init__(parameters, lr, AdamSettings(betas, eps, weight_decay, amsgrad))
 
+    @classmethod
     def _updated(
-        self, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: AdamSettings
+        cls, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: AdamSettings
     ) -> AnyTensor:
         dtype = weight.dtype
         first, second = settings.betas
-        if settings.weight_decay and self._decoupled:
+        if settings.weight_decay and cls._decoupled:
             weight = weight * (1 - rate * settings.weight_decay).to_dtype(dtype)
         elif settings.weight_decay:
             gradient = gradient + weight * settings.weight_decay

@@ -6,13 +6,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from numbers import Real
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from shaped.autograd.gradients import Gradients
 from shaped.core.conversion import constant
-from shaped.core.modes import no_grad, tracer, untraced
+from shaped.core.device import CPU
+from shaped.core.modes import tracer, untraced
+from shaped.core.native import native_runner
 from shaped.core.scalar import TracedFloat
+from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Value
 from shaped.distributed.replicas import averaged, replicate
 from shaped.dtypes import accumulator, f64
@@ -41,7 +45,9 @@ class Settings:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            for number in value if isinstance(value, tuple | list) else (value,):
+            if isinstance(value, list):  # Settings are part of a compiled update's key.
+                object.__setattr__(self, field.name, value := tuple(value))
+            for number in value if isinstance(value, tuple) else (value,):
                 require_non_negative(**{field.name: number})
 
     def moments(self) -> list[str]:
@@ -118,60 +124,38 @@ class Optimizer(Stateful, ABC, Generic[S]):
 
     def _update(self, gradients: Gradients) -> None:
         writes: list[Write] = []
-        with no_grad():
-            for group in self.param_groups:
-                rate = self._lr if group.lr_scale == 1 else self._lr * group.lr_scale
-                for parameter, cells in zip(group.parameters, group.states, strict=True):
-                    if parameter in gradients:
-                        writes += self._writes(parameter, gradients[parameter], cells, rate, group.settings)
+        is_eager = tracer.get() is None
+        for group in self.param_groups:
+            rate = current(self._lr) if group.lr_scale == 1 else self._lr * group.lr_scale
+            for parameter, state in zip(group.parameters, group.states, strict=True):
+                if parameter in gradients:
+                    cells: list[AnyCell] = [parameter, *state.values()]
+                    tensors = map(current, (gradients[parameter], *cells))
+                    arguments = (type(self), group.settings, tuple(state), rate, *tensors)
+                    # Steps repeat, so one pass of native code pays at any size.
+                    native = is_eager and parameter._signature.device is CPU
+                    values = native_runner()(_stepped, arguments) if native else _stepped(*arguments)
+                    writes += zip(cells, values, strict=True)
         assign_together(writes)
 
-    def _writes(
-        self,
-        parameter: AnyParameter,
-        gradient: AnyTensor,
-        cells: dict[str, AnyBuffer],
-        rate: AnyTensor,
-        settings: S,
-    ) -> list[Write]:
-        state = {name: current(cell) for name, cell in cells.items()}
-        weight = current(parameter)
-        if "master" in state:
-            weight = refined(weight, state["master"])
-        if "step" in state:
-            state["step"] += 1
-        gradient = gradient.to_dtype(weight.dtype)
-        state["master"] = weight = self._updated(weight, gradient, state, rate.to(weight.device), settings)
-        return [
-            (parameter, weight.to_dtype(parameter.dtype)),
-            *[(cells[name], state[name]) for name in cells],
-        ]
-
+    @classmethod
     @abstractmethod
     def _updated(
-        self, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: S
+        cls, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: S
     ) -> AnyTensor:
-        """The new weight. New moments replace the old in `state`. `rate` and "step" are rank-0 f64."""
+        """The new weight. New moments replace the old in `state`. `rate` and "step" are rank-0 f64.
+
+        It is compiled, in eager steps too, and so may depend on nothing but its arguments.
+        """
 
     def _follow_parameters(self) -> None:
         """Give each parameter the state that its present dtype, device and settings call for."""
         for group in self.param_groups:
-            moments, counted = group.settings.moments(), group.settings.counts_steps()
             for parameter, cells in zip(group.parameters, group.states, strict=True):
-                dtype, device = accumulator(parameter.dtype), parameter.device
-                wanted = dict.fromkeys(moments, (dtype, parameter.shape))
-                if dtype is not parameter.dtype:
-                    wanted["master"] = (dtype, parameter.shape)
-                if counted:
-                    wanted["step"] = (f64, ())
-                for name in cells.keys() - wanted.keys():
-                    del cells[name]
-                for name, (dtype, shape) in wanted.items():
-                    cell = cells.get(name)
-                    if cell is None or cell.dtype is not dtype or cell.device is not device:
-                        with untraced():
-                            value = filled(constant(0, dtype), 0, shape) if cell is None else current(cell)
-                            cells[name] = Buffer(value.to_dtype(dtype).to(device))
+                wanted = _state_types(parameter._signature, group.settings)
+                if {name: cell._signature for name, cell in cells.items()} != wanted:
+                    with untraced():
+                        _refit(cells, wanted)
 
     def _cells(self) -> dict[str, AnyCell]:
         self._follow_parameters()
@@ -179,6 +163,46 @@ class Optimizer(Stateful, ABC, Generic[S]):
         for index, cells in enumerate(cells for group in self.param_groups for cells in group.states):
             named.update({f"state.{index}.{name}": cell for name, cell in cells.items()})
         return named
+
+
+def _stepped(
+    kind: type[Optimizer[S]],
+    settings: S,
+    names: tuple[str, ...],
+    rate: AnyTensor,
+    gradient: AnyTensor,
+    parameter: AnyTensor,
+    *kept: AnyTensor,
+) -> list[AnyTensor]:
+    """One parameter after a step, followed by its state."""
+    state = dict(zip(names, kept, strict=True))
+    weight = refined(parameter, state["master"]) if "master" in state else parameter
+    if "step" in state:
+        state["step"] += 1
+    gradient = gradient.to_dtype(weight.dtype)
+    state["master"] = weight = kind._updated(weight, gradient, state, rate.to(weight.device), settings)
+    return [weight.to_dtype(parameter.dtype), *[state[name] for name in names]]
+
+
+@lru_cache(maxsize=1024)
+def _state_types(parameter: Signature, settings: Settings) -> dict[str, Signature]:
+    wide = signature(accumulator(parameter.dtype), parameter.shape, parameter.device)
+    wanted = dict.fromkeys(settings.moments(), wide)
+    if wide is not parameter:
+        wanted["master"] = wide
+    if settings.counts_steps():
+        wanted["step"] = signature(f64, (), parameter.device)
+    return wanted
+
+
+def _refit(cells: dict[str, AnyBuffer], wanted: dict[str, Signature]) -> None:
+    for name in cells.keys() - wanted.keys():
+        del cells[name]
+    for name, like in wanted.items():
+        cell = cells.get(name)
+        if cell is None or cell._signature is not like:
+            value = filled(constant(0, like.dtype), 0, like.shape) if cell is None else current(cell)
+            cells[name] = Buffer(value.to_dtype(like.dtype).to(like.device))
 
 
 def _group(options: dict[str, Any], lr: float, defaults: S) -> ParameterGroup[S]:

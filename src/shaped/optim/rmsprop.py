@@ -40,8 +40,9 @@ class RMSprop(Optimizer[RMSpropSettings]):
     ) -> None:
         super().__init__(parameters, lr, RMSpropSettings(alpha, eps, weight_decay, momentum, centered))
 
+    @classmethod
     def _updated(
-        self, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: RMSpropSettings
+        cls, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: RMSpropSettings
     ) -> AnyTensor:
         alpha = settings.alpha
         if settings.weight_decay:

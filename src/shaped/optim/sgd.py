@@ -45,8 +45,9 @@ class SGD(Optimizer[SGDSettings]):
     ) -> None:
         super().__init__(parameters, lr, SGDSettings(momentum, dampening, weight_decay, nesterov))
 
+    @classmethod
     def _updated(
-        self, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: SGDSettings
+        cls, weight: AnyTensor, gradient: AnyTensor, state: State, rate: AnyTensor, settings: SGDSettings
     ) -> AnyTensor:
         if settings.weight_decay:
             gradient = gradient + weight * settings.weight_decay

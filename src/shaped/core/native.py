@@ -1,0 +1,18 @@
+"""The way from eager code to the compiler, which lies above this layer and loads with the first large call."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from shaped.core.value import AnyTensor
+
+# With less work than this, counted in elements read, NumPy is too quick for compiling ever to pay.
+# The choice depends on shapes alone, so that equal calls give equal bits.
+NATIVE_FROM = 1 << 15
+
+
+@cache
+def native_runner() -> Callable[[Callable[..., Any], tuple[Any, ...]], Sequence[AnyTensor]]:
+    """`run(function, args)` compiles a pure function once per layout, and gives its tensor or list as a list."""
+    return import_module("shaped.compiler.eager").run_natively  # type: ignore[no-any-return]
