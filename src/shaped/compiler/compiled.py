@@ -50,7 +50,7 @@ class Compiled:
         """The results for inputs with these arrays; None if a cell is no longer what was traced."""
         outputs = [allocate() for allocate in self.program.allocators]
         with cells.lock:
-            binding = cells.bindings.get(self) or self._bind()
+            binding = cells.bindings.get(self) or cells.lasting_bindings.get(self) or self._bind()
             if binding is None:
                 return None
             if binding[0]((*arrays, *outputs)):
@@ -77,7 +77,7 @@ class Compiled:
         if held:
             cells.bindings.clear()
         if not replaced:
-            cells.remember(self, binding)
+            cells.remember(self, binding, bool(self.program.held))
         return binding
 
     def pull_back(

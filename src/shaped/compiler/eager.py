@@ -27,11 +27,12 @@ def run_natively(function: Callable[..., Any], args: tuple[Any, ...]) -> list[An
         else:
             parts.append(each)
     key = tuple(parts)
-    with cell.lock:
-        compiled = _programs.pop(key, None) or _compile(function, args, tensors, tracked)
-        _programs[key] = compiled
-        if len(_programs) > MOST_PROGRAMS:
-            del _programs[next(iter(_programs))]
+    compiled = _programs.get(key)
+    if compiled is None:
+        with cell.lock:
+            if len(_programs) >= MOST_PROGRAMS:
+                del _programs[next(iter(_programs))]
+            compiled = _programs[key] = _compile(function, args, tensors, tracked)
     results = compiled(tensors, arrays)
     assert results is not None
     return results

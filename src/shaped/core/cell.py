@@ -18,14 +18,23 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 # What each compiled program has worked out about its cells, such as which arrays nobody else can see.
 # Any other use of a cell forgets it all, so a loop of compiled steps checks nothing per cell.
 bindings: dict[object, Any] = {}
+# Those of programs that use no cell, which eager code calls between its own uses of cells.
+lasting_bindings: dict[object, Any] = {}
 MOST_BINDINGS = 256
 
 
-def remember(program: object, binding: object) -> None:
-    """Keep a binding until a cell is next used in another way."""
-    if len(bindings) >= MOST_BINDINGS:
-        bindings.clear()
-    bindings[program] = binding
+def remember(program: object, binding: object, uses_cells: bool) -> None:
+    """Keep a binding: if it `uses_cells`, until a cell is next used in another way."""
+    kept = bindings if uses_cells else lasting_bindings
+    if len(kept) >= MOST_BINDINGS:
+        kept.clear()
+    kept[program] = binding
+
+
+def forget_all_bindings() -> None:
+    """Call this when the threads or the memory that all programs share have changed."""
+    bindings.clear()
+    lasting_bindings.clear()
 
 
 class Cell(Value):

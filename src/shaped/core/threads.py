@@ -36,7 +36,7 @@ def set_num_threads(count: int) -> None:
         raise ValueError(f"cannot set_num_threads to {count!r}: it must be an int from 1 to 1024")
     with cell.lock:
         _chosen = count
-        cell.bindings.clear()
+        cell.forget_all_bindings()
 
 
 def cgroup_cores(root: Path) -> int | None:

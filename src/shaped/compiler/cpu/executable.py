@@ -80,7 +80,7 @@ class Executable:
         global _shared_arena
         own_arena = self._has_host_calls or self.scratch_bytes > LARGEST_SHARED_ARENA
         if not own_arena and self.scratch_bytes > _shared_arena.size:
-            cell.bindings.clear()
+            cell.forget_all_bindings()
             _shared_arena = aligned_bytes(self.scratch_bytes)
         self._prepare(arrays)
         if own_arena:

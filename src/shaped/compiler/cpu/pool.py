@@ -65,7 +65,7 @@ def pool_of(threads: int) -> int:
 
 def _forget_threads() -> None:
     pool_of.cache_clear()
-    cell.bindings.clear()
+    cell.forget_all_bindings()
 
 
 os.register_at_fork(after_in_child=_forget_threads)
