@@ -1,0 +1,1 @@
+"""Random programs, run compiled, eagerly and in PyTorch: `python -m tests.compiler.fuzz --help`."""

@@ -1,0 +1,81 @@
+"""Puts a page that cannot be touched next to every buffer, so that a stray access is a crash."""
+
+import ctypes
+import mmap
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+
+from shaped.compiler.cpu import arrays, executable
+from shaped.core import cell
+from shaped.core.value import wrap
+
+PAGE = mmap.PAGESIZE
+_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("mprotect", ctypes.CDLL(None))
+)
+
+
+class Arena(int):
+    """The size of some memory, and the offsets of the `fences` within it."""
+
+    fences: list[int]
+
+
+class Fences:
+    """Buffers end at a fence if `after`, and otherwise begin at one. They start full of NaN, or -1."""
+
+    def __init__(self, after):
+        self.after = after
+
+    def _plan(self, sizes):
+        offsets, fences = [], [0]
+        for size in sizes:
+            room = -(-size // PAGE) * PAGE
+            offsets.append(fences[-1] + PAGE + (room - size if self.after else 0))
+            fences.append(fences[-1] + PAGE + room)
+        arena = Arena(fences[-1] + PAGE)
+        arena.fences = fences
+        return offsets, arena
+
+    def plan_arena(self, uses):
+        buffers = list(dict.fromkeys(buffer for used in uses for buffer in used))
+        offsets, arena = self._plan([buffer.bytes for buffer in buffers])
+        return dict(zip(buffers, offsets, strict=True)), arena
+
+    def bytes(self, size):
+        if not isinstance(size, Arena):
+            (start,), arena = self._plan([size])
+            return self.bytes(arena)[start : start + size]
+        memory = np.frombuffer(mmap.mmap(-1, size), np.uint8)
+        memory[:] = 255
+        for fence in size.fences:
+            assert _protect(memory.ctypes.data + fence, PAGE, 0) == 0
+        return memory
+
+    def copy(self, tensor):
+        """The same elements, with the same strides."""
+        array = tensor._data
+        if not array.size:
+            return tensor
+        low, high = np.lib.array_utils.byte_bounds(array)
+        memory = self.bytes(high - low)
+        ctypes.memmove(memory.ctypes.data, low, high - low)
+        moved = np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+        return wrap(moved, tensor._signature)
+
+    @contextmanager
+    def everywhere(self):
+        """Around the outputs, state, packed constants and each temporary of programs compiled meanwhile."""
+        with ExitStack() as stack:
+            stack.callback(cell.bindings.clear)
+            for module, name, value in [
+                (arrays, "ALIGNED_FROM", 1),
+                (arrays, "aligned_bytes", self.bytes),
+                (executable, "aligned_bytes", self.bytes),
+                (executable, "plan_arena", self.plan_arena),
+                (executable, "LARGEST_SHARED_ARENA", -1),
+            ]:
+                stack.enter_context(patch.object(module, name, value))
+            yield

@@ -1,0 +1,110 @@
+"""Decides whether compiled code, eager code and PyTorch agree on a program."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+import shaped as sh
+from tests.compiler.fuzz import oracle
+from tests.compiler.fuzz.guard_pages import Fences
+from tests.compiler.fuzz.running import Run, precision, shaking, typical
+
+SHAKES = 16
+
+
+def check(program):
+    """Raise an `AssertionError`, or whatever a library does, if something is wrong."""
+    with np.errstate(all="ignore"):
+        eager = Run(program)()
+        _against_eager(program, eager)
+        _against_torch(program, eager)
+
+
+def smallest(program):
+    """The shortest part of a failing program that still fails, and its error."""
+    parts = [program.giving([step]) for step in program.steps] + [program]
+    for part in sorted(parts, key=lambda each: len(each.steps)):
+        for attempt in (replace(part, use="nowhere"), part):
+            try:
+                check(attempt)
+            except Exception as error:
+                return attempt, error
+    return program, AssertionError("it fails only now and then")
+
+
+def _against_eager(program, eager):
+    # A third of the programs run as users' do, with temporaries that share memory.
+    fences = [None, Fences(after=True), Fences(after=False)][program.seed % 3]
+    with fences.everywhere() if fences else nullcontext():
+        run = Run(program, sh.jit, fences.copy) if fences else Run(program, sh.jit)
+        compiled = run()
+        again = compiled if program.use == "update" else run()
+    assert compiled.keys() == eager.keys(), f"compiled gives {list(compiled)}, eager {list(eager)}"
+    assert compiled.get("error") == eager.get("error"), f"{compiled['error']}, not {eager['error']}"
+    exact = {each.name for each in program.steps if each.exact}
+    spread = _spread(program, eager)
+    for name in eager.keys() - {"error"}:
+        got, wanted = compiled[name], eager[name]
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{name} has the wrong type"
+        assert got.numpy().tobytes() == again[name].numpy().tobytes(), f"{name} changes between calls"
+        slack = None if name in exact or "error" in eager else lambda name=name: spread()[name]
+        _compare(f"compiled {name} against eager", got, wanted.numpy(), slack)
+
+
+def _against_torch(program, eager):
+    theirs = oracle.expected(program)
+    for step in program.steps:
+        if step.name in theirs:
+            alone = program.giving([step])
+            spread = _spread(replace(alone, use="nowhere"), {step.name: step.value})
+            slack = lambda name=step.name, spread=spread: spread()[name]  # noqa: E731
+            _compare(f"eager {step} against PyTorch", step.value, theirs[step.name], slack)
+    spread = _spread(program, eager)
+    for name in eager.keys() & theirs.keys():
+        if name.startswith("d"):
+            _compare(f"eager {name} against PyTorch", eager[name], theirs[name], lambda n=name: spread()[n])
+
+
+def _spread(program, plain):
+    """A function that gives how far each element moves when every step is disturbed."""
+
+    @cache
+    def measure():
+        runs = [Run(program, shake=shaking(seed))() for seed in range(SHAKES)]
+        return {
+            name: np.max([_distance(_wide(run[name].numpy()), _wide(x.numpy())) for run in runs], 0)
+            for name, x in plain.items()
+        }
+
+    return measure
+
+
+def _wide(array):
+    return np.asarray(array).astype(np.float64)
+
+
+def _distance(first, second):
+    same = (first == second) | (np.isnan(first) & np.isnan(second))
+    return np.where(same, 0, np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf))
+
+
+def _compare(what, tensor, wanted, slack):
+    """Floats may differ by rounding, and by what `slack` shows that rounding can grow to. None allows neither."""
+    got = tensor.numpy()
+    assert got.shape == wanted.shape, f"{what}: shape {got.shape}, not {wanted.shape}"
+    if tensor.dtype.kind != "float":
+        wrong = got != wanted
+    else:
+        got, wanted = _wide(got), _wide(wanted)
+        distance = _distance(got, wanted)
+        allowed = 4 * precision(tensor.dtype) * (np.nan_to_num(np.abs(wanted), posinf=0) + typical(wanted))
+        wrong = distance > (allowed if slack else 0)
+        if slack and wrong.any():
+            wrong = distance > allowed + 4 * slack()
+    if wrong.any():
+        place = tuple(np.argwhere(wrong)[0].tolist())
+        raise AssertionError(
+            f"{what}: {wrong.sum()} of {wrong.size} differ; at {place}, {got[place]} is not {wanted[place]}"
+        )

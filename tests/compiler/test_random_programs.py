@@ -1,0 +1,54 @@
+"""A slice of the random programs, and proof that their judge and guard pages can fail."""
+
+import os
+import signal
+import subprocess
+import sys
+from unittest.mock import patch
+
+import pytest
+
+import shaped as sh
+from shaped.compiler.codegen.arithmetic import FUNCTIONS
+from shaped.compiler.cpu import engine
+from shaped.compiler.cpu.machine import Machine
+from tests.compiler.fuzz.judging import check
+from tests.compiler.fuzz.programs import Builder
+from tests.compiler.fuzz.running import Run
+from tests.compiler.fuzz.steps import generate
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_compiled_eager_and_pytorch_agree(seed):
+    check(generate(seed))
+
+
+def test_without_avx512():
+    command = [sys.executable, "-m", "tests.compiler.fuzz", "--seed", "1000", "--count", "40"]
+    done = subprocess.run(
+        command, env={**os.environ, "SHAPED_DISABLE_FEATURES": "avx512"}, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout.decode()
+
+
+def test_a_wrong_digit_is_noticed():
+    b = Builder(0)
+    x = b.step(f"{b.input((7, 11), sh.f32)}.tanh().sum(0)", rounds=True)
+    tanh = FUNCTIONS["tanh"]
+    with (
+        patch.dict(FUNCTIONS, tanh=lambda x: tanh(x) * 1.0002),
+        patch.object(engine, "_compiled", {}),
+        pytest.raises(AssertionError, match="against eager"),
+    ):
+        check(b.program.giving([x]))
+
+
+@pytest.mark.parametrize(("after", "offset"), [(True, 12), (False, -1)])
+def test_one_byte_outside_a_buffer_is_a_crash(after, offset):
+    script = (
+        "import ctypes; from tests.compiler.fuzz.guard_pages import Fences;"
+        f"memory = Fences({after}).bytes(12); print(memory.sum(), flush=True);"
+        f"ctypes.string_at(memory.ctypes.data + {offset}, 1)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.stdout, done.returncode) == (b"3060\n", -signal.SIGSEGV)
