@@ -178,7 +178,7 @@ class Tensor(Value, Generic[DT, *Dims]):
         return exchange.unpickled, (to_numpy(self, "pickle a tensor"), self.device.name, self.requires_grad)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return exchange.DLPACK_CPU
+        return exchange.dlpack_device(self)
 
     def __radd__(self, other: float) -> Tensor[DT, *Dims]:
         return arithmetic.add(other, self)
@@ -239,7 +239,7 @@ class Tensor(Value, Generic[DT, *Dims]):
         ) -> Tensor[DT, *Rows, Columns]: ...
         @overload
         def __matmul__(
-            self: Tensor[DT, *Rows, Inner], other: Tensor[DT, *Batch, Inner, Columns]
+            self: Tensor[DT, *Rows, Inner], other: Tensor[DT, Any, *Batch, Inner, Columns]
         ) -> TensorOf[DT]: ...
         @overload
         def __matmul__(self: Tensor[DT, *Rows, Inner], other: Tensor[DT, Inner]) -> Tensor[DT, *Rows]: ...

@@ -46,9 +46,8 @@ class Program:
         self._checks = trace.checks
         nodes = ancestors([*results, *updates.values(), *trace.checks])
         self.captured = {node: trace.captured[node] for node in nodes if node in trace.captured}
-        self._backend = backend_of(
-            next((x.signature.device for x in nodes if x.signature.device is not CPU), CPU)
-        )
+        devices = [x.signature.device for x in (*nodes, *inputs, *[each.node for each in self.held])]
+        self._backend = backend_of(next((device for device in devices if device is not CPU), CPU))
 
         # Packing a constant once pays only if no optimizer changes it between calls.
         steady: Role = "input" if self.trains else "constant"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -24,6 +25,8 @@ class Device:
     xp: ModuleType
     upload: Callable[[NDArray[Any]], Array]
     download: Callable[[Array], NDArray[Any]]
+    # From `(op, input signatures, params, result)`: whether the call must be compiled, however small it is.
+    lacks: Callable[..., bool] = lambda *_: False
 
     def __repr__(self) -> str:
         return self.name
@@ -48,4 +51,9 @@ def resolve(device: "Device | str | None") -> Device:
         return device
     if device is None or (isinstance(device, str) and device == "cpu"):
         return CPU
-    raise DeviceError(f"cannot use device {device!r}: the only device is 'cpu'")
+    if isinstance(device, str) and device in ("cuda", "cuda:0"):
+        # It lies above this layer, because some of its eager kernels are generated.
+        gpu: Device = import_module("shaped.compiler.cuda.device").device()
+        return gpu
+    advice = "; choose a GPU with CUDA_VISIBLE_DEVICES" if str(device).startswith("cuda:") else ""
+    raise DeviceError(f"cannot use device {device!r}: the devices are 'cpu' and 'cuda'{advice}")

@@ -61,11 +61,15 @@ def plan(op: Op, key: tuple[Any, ...]) -> Plan:
                 f"cannot {op.name} tensors on {device} and {other.device}: move one with .to(device)"
             )
     inferred: Any = op.rule(*signatures, *params)
-    result = signature(inferred.dtype, tuple(inferred.shape), device)
+    result = signature(inferred.dtype, tuple(inferred.shape), getattr(inferred, "device", device))
     fastest = kernel = _bind(op, signatures, params, result)
     is_large = op.work is not None and op.work(result, *signatures, *params) >= NATIVE_FROM
-    if is_large and device is CPU and not op.alternative(signatures, params):
+    is_lacking = result.device is device and device.lacks(op, signatures, params, result)
+    if (is_lacking or (is_large and device is CPU)) and not op.alternative(signatures, params):
         fastest = partial(_natively, op, signatures, params)
+        # Compiled code only finds a fault. It takes the library's kernel to raise it.
+        if is_lacking and not (op.may_raise and op.may_raise(*signatures, *params)):
+            kernel = fastest
     if len(op.plans) >= PLANS_PER_OP:
         op.plans.clear()
     made = op.plans[key] = (result, fastest, result.dtype.kind == "float", kernel)

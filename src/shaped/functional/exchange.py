@@ -7,24 +7,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shaped.core.conversion import adopt, from_data, to_numpy
+from shaped.core.conversion import adopt, dtype_of, from_data, require_values, to_numpy
 from shaped.core.device import resolve
-from shaped.core.modes import recording
-from shaped.core.op import Rule
+from shaped.core.modes import tracer
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Record, wrap
 from shaped.dtypes import DType, bf16
 from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, Place, TensorOf
 from shaped.functional.operands import signature_of
+from shaped.ops.transfer import move
 from shaped.shapes.rules.exchange import require_single
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
 
-DLPACK_CPU = (1, 0)
-
-_MOVE = Rule("to", derivative=lambda grad, out, x: to(grad, x.device))
+# DLPack's numbers for a GPU's own memory, and for managed memory.
+_DLPACK_CUDA = (2, 13)
 
 
 def to(x: Tensor[DT, *Dims], device: Place) -> Tensor[DT, *Dims]:
@@ -33,15 +32,12 @@ def to(x: Tensor[DT, *Dims], device: Place) -> Tensor[DT, *Dims]:
     >>> sh.ones((2,)).to("cpu").device
     cpu
     """
-    source = signature_of("to", x)
+    signature_of("to", x)
     if isinstance(device, type) and issubclass(device, DType):
         raise TypeError(f"cannot call to with {device}: it takes a device; use to_dtype")
-    target = resolve(device)
-    if target is source.device:
-        return x._snapshot()
-    record = Record(_MOVE, (x._snapshot(),)) if x._record and recording.get() else None
-    data = target.upload(to_numpy(x, "move a tensor to another device"))
-    return wrap(data, signature(source.dtype, source.shape, target), record)
+    if tracer.get() is None:
+        require_values(x, "move a tensor to another device")
+    return move(x, resolve(device))
 
 
 def only_element(x: AnyTensor, call: str, advice: str = "index or reduce it first") -> Any:
@@ -62,11 +58,18 @@ def to_capsule(x: AnyTensor, **options: Any) -> Any:
         raise BufferError("cannot export bf16 through DLPack: convert with to_dtype(f32), which is exact")
     if options.pop("copy", None) is False:
         raise BufferError("cannot export a tensor through DLPack with copy=False: tensors are immutable")
-    return np.array(to_numpy(x, "export a tensor through DLPack"), order="C").__dlpack__(**options)
+    copy = x.device.xp.array(require_values(x, "export a tensor through DLPack"), order="C")
+    return copy.__dlpack__(**options)
+
+
+def dlpack_device(x: AnyTensor) -> tuple[int, int]:
+    """The `__dlpack_device__` protocol."""
+    kind, number = require_values(x, "export a tensor through DLPack").__dlpack_device__()
+    return int(kind), number
 
 
 def from_dlpack(source: Any, *, device: Place = None) -> TensorOf[Any]:
-    """A copy of a PyTorch tensor, a JAX array, or anything else on the CPU that has `__dlpack__`.
+    """A copy of a PyTorch tensor, a JAX array, or anything else that has `__dlpack__`, on its device.
 
     >>> import numpy as np
     >>> sh.from_dlpack(np.arange(3, dtype=np.int8))
@@ -78,7 +81,11 @@ def from_dlpack(source: Any, *, device: Place = None) -> TensorOf[Any]:
         raise DTypeError(
             "cannot call from_dlpack on bfloat16: convert it to float32, then use to_dtype(bf16)"
         )
-    return adopt(np.array(np.from_dlpack(source), order="C"), resolve(device))
+    if not hasattr(source, "__dlpack_device__") or source.__dlpack_device__()[0] not in _DLPACK_CUDA:
+        return adopt(np.array(np.from_dlpack(source), order="C"), resolve(device))
+    gpu = resolve("cuda")
+    data = gpu.xp.array(gpu.xp.from_dlpack(source), order="C")
+    return move(wrap(data, signature(dtype_of(data), data.shape, gpu)), resolve(device or gpu))
 
 
 def unpickled(array: NDArray[Any], device: str, requires_grad: bool) -> AnyTensor:

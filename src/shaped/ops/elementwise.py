@@ -17,6 +17,7 @@ from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import DType, accumulator, boolean, integer_range
 from shaped.ops import error_function, views
+from shaped.ops.transfer import move
 from shaped.shapes import rules
 from shaped.shapes.requirements import require_fit
 
@@ -52,7 +53,7 @@ def scalar_like(call: str, value: Any, like: Signature) -> AnyTensor:
         if kind is float or kind is int:
             return constant(value, dtype, like.device)
         if kind is TracedFloat:
-            return cast(value.tensor, dtype)
+            return move(cast(value.tensor, dtype), like.device)
     value = plain_number(value)
     require_fit(call, value, dtype)
     return constant(value, dtype, like.device)

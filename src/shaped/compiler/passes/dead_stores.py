@@ -14,13 +14,14 @@ def drop_dead_stores(actions: Sequence[Action]) -> list[Action]:
             live = {buffer for buffer in action.writes if buffer.role != "temporary" or buffer in read}
             if not live:
                 continue
-            action = _keeping(action, live)
+            action = keeping(action, live)
         read |= action.reads
         kept.append(action)
     return kept[::-1]
 
 
-def _keeping(kernel: Kernel, live: set[Buffer]) -> Kernel:
+def keeping(kernel: Kernel, live: set[Buffer]) -> Kernel:
+    """The kernel with only the steps that its stores to `live` need."""
     steps = kernel.nest.steps
     needed = {position for position, step in enumerate(steps) if step.kind == "store" and step.buffer in live}
     for position in reversed(range(len(steps))):

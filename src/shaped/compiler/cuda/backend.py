@@ -1,0 +1,36 @@
+"""The GPU's side of `shaped.compiler.backend.Backend`."""
+
+import math
+
+from shaped.compiler.cuda.arrays import allocator, is_ready
+from shaped.compiler.cuda.executable import Executable
+from shaped.compiler.cuda.grids import ENOUGH_THREADS, team_of
+from shaped.compiler.cuda.products import roles_of
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Nest
+
+__all__ = ["accepts", "allocator", "build", "is_ready", "product_layout", "split_count"]
+
+build = Executable
+
+# A second launch takes about as long as one thread does over this many terms.
+TERMS_PER_LAUNCH = 64
+
+
+def product_layout(nest: Nest, reduced: int) -> int | None:
+    roles = roles_of(Kernel(nest, reduced))
+    return roles.columns[-1] if roles else None
+
+
+def accepts(merged: Kernel, first: Kernel) -> bool:
+    """Every merge saves a launch. What is merged into a product runs as one kernel after cuBLAS."""
+    return True
+
+
+def split_count(kernel: Kernel) -> int:
+    """A team is at most one block, so a few long reductions would leave most of the card idle."""
+    if roles_of(kernel):
+        return 1
+    threads = math.prod(kernel.nest.extents[: kernel.kept]) * team_of(kernel)[0]
+    terms = kernel.nest.size // threads
+    return min(ENOUGH_THREADS // threads, terms // 8) if terms > TERMS_PER_LAUNCH else 1

@@ -1,0 +1,77 @@
+"""cuBLAS through its C interface, because CuPy's binding refuses to run while a graph is captured."""
+
+import ctypes
+from collections.abc import Mapping
+from ctypes import c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
+from functools import cache
+from importlib import import_module
+
+from shaped.compiler.cuda.device import cupy
+from shaped.compiler.cuda.products import Gemm
+from shaped.compiler.ir.nests import Buffer
+from shaped.dtypes import f32
+from shaped.errors import DeviceError
+
+# Without a workspace of its own, cuBLAS would allocate one inside each graph.
+WORKSPACE_BYTES = 32 << 20
+
+_MATRIX = (c_void_p, c_int, c_longlong)
+_GEMM = (c_void_p, *[c_int] * 5, c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX, c_int)
+PARAMETERS = {
+    "cublasCreate_v2": (c_void_p,),
+    "cublasSetStream_v2": (c_void_p, c_void_p),
+    "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
+    "cublasSgemmStridedBatched": _GEMM,
+    "cublasDgemmStridedBatched": _GEMM,
+}
+
+
+def library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas").abs_path)
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            f"cannot multiply on 'cuda' without cuBLAS: pip install 'shaped-tensors[cuda]' ({error})"
+        ) from None
+
+
+class Handle:
+    """It keeps cuBLAS's default math mode, in which an f32 product never drops to TF32."""
+
+    def __init__(self) -> None:
+        loaded = library()
+        self._functions = {name: getattr(loaded, name) for name in PARAMETERS}
+        for name, function in self._functions.items():
+            function.argtypes, function.restype = PARAMETERS[name], c_int
+        self._workspace = cupy().cuda.alloc(WORKSPACE_BYTES)
+        self._handle = c_void_p()
+        self._call("cublasCreate_v2", ctypes.byref(self._handle))
+
+    def multiply(self, gemm: Gemm, addresses: Mapping[Buffer, int]) -> None:
+        """Queue the product on the current stream."""
+        dtype = gemm.result.buffer.dtype
+        name, scalar = ("Sgemm", c_float) if dtype is f32 else ("Dgemm", c_double)
+        left, right, result = (
+            (addresses[x.buffer] + x.offset * dtype.bits // 8, x.pitch, x.batch_stride)
+            for x in (gemm.left, gemm.right, gemm.result)
+        )
+        self._call("cublasSetStream_v2", self._handle, cupy().cuda.get_current_stream().ptr)
+        # Setting the stream resets the workspace.
+        self._call("cublasSetWorkspace_v2", self._handle, self._workspace.ptr, WORKSPACE_BYTES)
+        # cuBLAS is column-major, and so sees each matrix transposed: it computes right' @ left'.
+        self._call(
+            f"cublas{name}StridedBatched",
+            self._handle,
+            *(gemm.right.transposed, gemm.left.transposed, gemm.columns, gemm.rows, gemm.depth),
+            *(ctypes.byref(scalar(1)), *right, *left),
+            *(ctypes.byref(scalar(0)), *result, gemm.batch),
+        )
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if status := self._functions[name](*arguments):
+            raise DeviceError(f"cannot multiply on 'cuda': {name} failed with status {status}")
+
+
+@cache
+def handle() -> Handle:
+    return Handle()

@@ -1,0 +1,209 @@
+"""A list of actions as launches on the GPU, which a CUDA graph replays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from statistics import median
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from shaped.compiler.backend import Launch, Timing
+from shaped.compiler.cuda import cublas
+from shaped.compiler.cuda.device import cupy, device
+from shaped.compiler.cuda.engine import load_grids
+from shaped.compiler.cuda.grids import Grid
+from shaped.compiler.cuda.mailbox import Extent, Mailbox, address_of
+from shaped.compiler.cuda.products import Gemm, as_gemm, roles_of
+from shaped.compiler.ir.kernels import Action, HostCall, View
+from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.memory import plan_arena
+from shaped.core.device import CPU, Array, numpy_dtype
+from shaped.core.dispatch import run_kernel
+
+# A shorter program gains less from a graph than it loses by having to copy a product's arguments.
+SHORTEST_GRAPH = 6
+PROFILE_RUNS = 9
+
+Addresses: TypeAlias = Mapping[Buffer, int]
+
+# Programs with a graph need an arena that stays put. They share one, since they all queue on one stream.
+_shared_arena: Any = None
+
+
+class _GridCall(NamedTuple):
+    grid: Grid
+    buffers: list[Buffer]
+
+
+_Part: TypeAlias = _GridCall | Gemm | HostCall
+
+
+class Executable:
+    """See `shaped.compiler.backend.Executable`. Callers hold `cell.lock`."""
+
+    def __init__(self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]) -> None:
+        self._passed, self._bound = passed, bound
+        self._replays = len(actions) >= SHORTEST_GRAPH
+        self._moving = list(passed) if self._replays else []
+        self._by_action = dict(zip(actions, _parts(actions, set(self._moving)), strict=True))
+        parts = [part for own in self._by_action.values() for part in own]
+        self._code = load_grids(part.grid for part in parts if isinstance(part, _GridCall))
+        # A handle cannot be made while a graph is captured.
+        self._cublas = cublas.handle() if any(isinstance(part, Gemm) for part in parts) else None
+        self._runs = [
+            list(run) for _, run in groupby(parts, lambda x: x if isinstance(x, HostCall) else None)
+        ]
+        self._checks = any(isinstance(part, _GridCall) and part.grid.may_raise for part in parts)
+        self._calls_back = any(isinstance(part, HostCall) for part in parts)
+        used = [[x for x in _buffers(part) if x.role == "temporary"] for part in parts]
+        self._temporaries, self.scratch_bytes = plan_arena(used)
+        self._bound_on_host: dict[Buffer, Extent] = {}
+        self._mailbox: Mailbox | None = None
+        self._own_arena: Any = None
+        # The addresses that the last call used, and the graphs captured with them.
+        self._fixed: tuple[int, tuple[int, ...]] | None = None
+        self._graphs: dict[int, Any] = {}
+
+    def bind(self, arrays: Sequence[Array]) -> Launch:
+        self._bound_on_host = _extents(self._bound, arrays)
+        on_device = tuple([address_of(array) for array in arrays if not isinstance(array, np.ndarray)])
+        return partial(self._launch, dict(zip(self._bound, map(address_of, arrays), strict=True)), on_device)
+
+    def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
+        cuda, mailbox, arena = cupy().cuda, self._mailbox_for(passed), self._arena()
+        given = dict(zip((*self._bound, *self._passed), map(address_of, (*bound, *passed)), strict=True))
+        places = self._places(given, mailbox, arena.ptr)
+        seconds: dict[Action, list[float]] = {action: [] for action in self._by_action}
+        for _ in range(PROFILE_RUNS):
+            mailbox.send(given)
+            for action, parts in self._by_action.items():
+                start, end = cuda.Event(), cuda.Event()
+                start.record()
+                if not (isinstance(action, HostCall) and mailbox.has_fault()):
+                    self._queue(parts, places, mailbox)
+                end.record()
+                end.synchronize()
+                seconds[action].append(cuda.get_elapsed_time(start, end) / 1000)
+        return [Timing([action], median(times)) for action, times in seconds.items()]
+
+    def _launch(
+        self, given: dict[Buffer, int], on_device: tuple[int, ...], passed: tuple[Array, ...]
+    ) -> bool:
+        given.update(zip(self._passed, map(address_of, passed), strict=True))
+        mailbox, arena = self._mailbox_for(passed), self._arena()
+        if self._replays or self._checks or mailbox.places:
+            mailbox.send(given)
+        # Capturing pays only if the arrays stay where they are, so it waits until they have done so once.
+        is_steady = self._replays and self._fixed == (arena.ptr, on_device)
+        if not is_steady:
+            self._fixed, self._graphs = (arena.ptr, on_device), {}
+        places = None
+        for number, run in enumerate(self._runs):
+            if number not in self._graphs:
+                places = places or self._places(given, mailbox, arena.ptr)
+                calls_back = isinstance(run[0], HostCall)
+                if calls_back and self._checks and mailbox.has_fault():
+                    return True
+                if calls_back or not is_steady:
+                    self._queue(run, places, mailbox)
+                    continue
+                self._graphs[number] = self._captured(run, places, mailbox)
+            self._graphs[number].launch()
+        if (self._checks or mailbox.has_results) and mailbox.has_fault():
+            return True
+        mailbox.deliver(given)
+        return False
+
+    def _mailbox_for(self, passed: tuple[Array, ...]) -> Mailbox:
+        """Which arrays are on the host, and their strides, are the same in every call."""
+        if self._mailbox is None:
+            self._mailbox = Mailbox(self._bound_on_host | _extents(self._passed, passed), self._moving)
+        return self._mailbox
+
+    def _arena(self) -> Any:
+        global _shared_arena
+        allocate = cupy().cuda.alloc
+        if not self._replays:
+            return allocate(self.scratch_bytes)
+        if self._calls_back:  # The call may run another program in the middle of this one.
+            self._own_arena = self._own_arena or allocate(self.scratch_bytes)
+            return self._own_arena
+        if _shared_arena is None or _shared_arena.mem.size < self.scratch_bytes:
+            _shared_arena = None  # Freed first, so that its memory can serve the larger one.
+            _shared_arena = allocate(self.scratch_bytes)
+        return _shared_arena
+
+    def _places(self, given: Addresses, mailbox: Mailbox, arena: int) -> Addresses:
+        """Where each buffer is on the GPU."""
+        return {**given, **mailbox.places, **{x: arena + start for x, start in self._temporaries.items()}}
+
+    def _captured(self, parts: Sequence[_Part], places: Addresses, mailbox: Mailbox) -> Any:
+        with cupy().cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                self._queue(parts, places, mailbox)
+            finally:
+                graph = stream.end_capture()
+        return graph
+
+    def _queue(self, parts: Sequence[_Part], places: Addresses, mailbox: Mailbox) -> None:
+        for part in parts:
+            if isinstance(part, _GridCall):
+                addresses = [mailbox.entries.get(buffer) or places[buffer] for buffer in part.buffers]
+                self._code[part.grid].launch([mailbox.flag, *addresses])
+            elif isinstance(part, Gemm):
+                assert self._cublas is not None
+                self._cublas.multiply(part, places)
+            else:
+                _call_back(part, places)
+
+
+def _parts(actions: Sequence[Action], moving: set[Buffer]) -> Iterator[list[_Part]]:
+    """Each action's launches. Those after a check look at its flag first: its indices may be out of range."""
+    guarded = False
+    for action in actions:
+        if isinstance(action, HostCall):
+            yield [action]
+            continue
+        roles = roles_of(action)
+        pieces = as_gemm(action, roles, moving) if roles else [action]
+        yield [x if isinstance(x, Gemm) else _GridCall(*Grid.plan(x, moving, guarded)) for x in pieces]
+        guarded = guarded or action.may_raise
+
+
+def _extents(buffers: Sequence[Buffer], arrays: Sequence[Array]) -> dict[Buffer, Extent]:
+    """Of the arrays that are on the host."""
+    return {x: Extent.of(y) for x, y in zip(buffers, arrays, strict=True) if isinstance(y, np.ndarray)}
+
+
+def _buffers(part: _Part) -> list[Buffer]:
+    if isinstance(part, _GridCall):
+        return part.buffers
+    if isinstance(part, Gemm):
+        return [part.left.buffer, part.right.buffer, part.result.buffer]
+    return [view.buffer for view in (*part.inputs, part.output)]
+
+
+def _call_back(call: HostCall, places: Addresses) -> None:
+    """Run an op's eager kernel, on the device of its tensors."""
+    node, gpu = call.node, device()
+    assert node.op is not None
+    on_host = node.signature.device is CPU
+    # The kernel may keep its arguments, and these are about to be overwritten.
+    inputs = [
+        gpu.download(x) if on_host else x.copy() for x in (_array(view, places) for view in call.inputs)
+    ]
+    result = run_kernel(node.op, [each.signature for each in node.inputs], node.params, inputs)
+    _array(call.output, places)[...] = gpu.upload(result) if on_host else result
+
+
+def _array(view: View, places: Addresses) -> Array:
+    library, dtype = cupy(), numpy_dtype(view.buffer.dtype)
+    if not view.buffer.size:
+        return library.ndarray(view.shape, dtype)
+    memory = library.cuda.UnownedMemory(places[view.buffer], view.buffer.bytes, None)
+    first = library.cuda.MemoryPointer(memory, view.offset * dtype.itemsize)
+    return library.ndarray(view.shape, dtype, first, tuple([x * dtype.itemsize for x in view.strides]))
