@@ -215,7 +215,7 @@ class _Walk:
             if reflected or name in self._mentioned or name == "__wrapped__":
                 self._watch(namespace, name, f"{kind.__name__}.{name}")
         for name in self._mentioned.intersection(dir(kind)).difference(namespace):
-            default = next(vars(base)[name] for base in kind.__mro__ if name in vars(base))
+            default = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
             if isinstance(default, MemberDescriptorType) and (id(owner), name) not in self._watched:
                 self._watched.add((id(owner), name))
                 self._probe(f"{kind.__name__}.{name}", partial(getattr, owner, name, None))
