@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 EVERYTHING = bool(os.environ.get("SHAPED_ALL_SAMPLES"))
 INFOS = {"/".join(filter(None, (info.name, info.variant_test_name))): info for info in op_db}
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.int64: 0}
+COMPILED_SAMPLES = {torch.float64: 1, torch.float32: 2, torch.int64: 1}
 
 # What `shaped` refuses on purpose and PyTorch allows. docs/pytorch.md has a row for each.
 REFUSALS = re.compile(
@@ -40,49 +41,46 @@ REFUSALS = re.compile(
             r"cannot apply (gather|scatter|scatter_add) to .*(differ on axis|must have shape|needs the rank)",
             r"cannot apply squeeze",
             r"cannot raise integers to a negative power",
+            r"the shape of its result depends on the data",
         ]
     )
 )
 
 
-def program(name, sample):
-    """The sample's tensors, and our op and PyTorch's as functions of them."""
+def results(op, args, kwargs):
+    result = op(*args, **kwargs)
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def compare(name, sample, dtype, transform, device):
     sample.kwargs.pop("return_indices", None)
-    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
-    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-
-    def over(op):
-        def call(*tensors):
-            given = dict(zip(places, tensors, strict=True))
-            first, args, kwargs = tree_unflatten([given.get(i, x) for i, x in enumerate(leaves)], structure)
-            result = op(first, *args, **kwargs)
-            return list(result) if isinstance(result, tuple | list) else [result]
-
-        return call
-
-    return [leaves[i] for i in places], over(CASES[name]), over(INFOS[name])
-
-
-def compare(name, sample, dtype, transform):
-    tensors, ours, theirs = program(name, sample)
-    arguments = [sh.tensor(x.detach().numpy(), requires_grad=x.requires_grad) for x in tensors]
-    expected = theirs(*tensors)
+    call, op = ((sample.input, *sample.args), sample.kwargs), CASES[name]
+    expected = results(INFOS[name], *call)
+    leaves, structure = tree_flatten(call)
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
+    leaves = [
+        sh.tensor(x.detach().numpy(), requires_grad=x.requires_grad, device=device)
+        if isinstance(x, torch.Tensor)
+        else x
+        for x in leaves
+    ]
     tracked = [i for i, out in enumerate(expected) if out.requires_grad]
     random = np.random.default_rng(0)
     seeds = [random.normal(size=expected[i].shape) for i in tracked]
 
-    def values_and_gradients(*inputs):
-        outputs = ours(*inputs)
+    def values_and_gradients(args, kwargs, inputs):
+        outputs = results(op, args, kwargs)
         if not tracked:
             return outputs
         loss = sum(
-            (outputs[i] * sh.tensor(seed, outputs[i].dtype)).sum()
+            (outputs[i] * sh.tensor(seed, outputs[i].dtype, device=device)).sum()
             for i, seed in zip(tracked, seeds, strict=True)
         )
         grads = loss.backward()
         return outputs + [grads[x] for x in inputs if x.requires_grad]
 
-    found = transform(values_and_gradients)(*arguments)
+    inputs = [x for x in leaves if isinstance(x, sh.Tensor)]
+    found = transform(values_and_gradients)(*tree_unflatten(leaves, structure), inputs)
     if tracked:
         loss = sum((expected[i] * torch.tensor(seed)).sum() for i, seed in zip(tracked, seeds, strict=True))
         expected += torch.autograd.grad(loss, [x for x in tensors if x.requires_grad], materialize_grads=True)
@@ -95,7 +93,7 @@ def compare(name, sample, dtype, transform):
         )
 
 
-def agreeing(name, dtype, transform, count):
+def agreeing(name, dtype, transform, count, device="cpu"):
     """How many samples were compared."""
     info = INFOS[name]
     if dtype not in info.supported_dtypes("cpu"):
@@ -109,11 +107,11 @@ def agreeing(name, dtype, transform, count):
         if compared == count and not EVERYTHING:
             break
         try:
-            compare(name, sample, dtype, transform)
+            compare(name, sample, dtype, transform, device)
             compared += 1
         except NotShared:
             pass
-        except (ValueError, sh.DTypeError) as error:
+        except (ValueError, sh.DTypeError, sh.TraceError) as error:
             if not REFUSALS.search(str(error)):
                 raise
     return compared
@@ -122,3 +120,8 @@ def agreeing(name, dtype, transform, count):
 @pytest.mark.parametrize("name", CASES)
 def test_eager(name):
     assert sum(agreeing(name, dtype, lambda function: function, 60) for dtype in TOLERANCES)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "nonzero"])
+def test_compiled(name):
+    assert sum(agreeing(name, dtype, sh.jit, count) for dtype, count in COMPILED_SAMPLES.items())
