@@ -1,4 +1,4 @@
-"""The way from eager code to the compiler, which lies above this layer and loads with the first large call."""
+"""The way from eager code to the compiler, which lies above this layer and loads on first use."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -14,5 +14,5 @@ NATIVE_FROM = 1 << 15
 
 @cache
 def native_runner() -> Callable[[Callable[..., Any], tuple[Any, ...]], Sequence[AnyTensor]]:
-    """`run(function, args)` compiles a pure function once per layout, and gives its tensor or list as a list."""
+    """`run(function, args)` compiles a pure function once per layout, and lists its results."""
     return import_module("shaped.compiler.eager").run_natively  # type: ignore[no-any-return]

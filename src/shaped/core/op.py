@@ -17,7 +17,7 @@ Partial: TypeAlias = Callable[..., AnyTensor]
 # One function per input, each `(grad, out, *inputs, *params)`. None stands for an input with no gradient.
 Derivative: TypeAlias = Partial | tuple[Partial | None, ...]
 
-# For one call's types: the result, the fastest kernel, whether it has a gradient, and the array library's kernel.
+# For one call's types: the result, the fastest kernel, whether it has a gradient, and the uncompiled kernel.
 Plan: TypeAlias = tuple[Signature, Kernel, bool, Kernel]
 
 # Called when a kernel is registered or withdrawn, so that the compiler can drop its programs.

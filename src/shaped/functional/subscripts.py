@@ -12,9 +12,11 @@ import numpy as np
 
 from shaped.core.checked import planned
 from shaped.core.conversion import constant, from_data, require_values
+from shaped.core.modes import tracer
 from shaped.core.signature import Signature, signature
-from shaped.core.value import AnyTensor, Value, wrap
+from shaped.core.value import AnyTensor, Placeholder, Value, wrap
 from shaped.dtypes import boolean, i64
+from shaped.errors import TraceError
 from shaped.functional.annotations import DT, Dims, Operand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
 from shaped.ops import indexing, views
@@ -99,6 +101,11 @@ def _resolved(call: str, x: AnyTensor, key: Any) -> tuple[_Plan, list[AnyTensor]
 
 
 def _true_positions(call: str, x: AnyTensor) -> list[AnyTensor]:
+    if tracer.get() is not None and isinstance(x._data, Placeholder):
+        raise TraceError(
+            f"cannot {call} inside jit: the shape of its result depends on the data; "
+            "keep the shape with where or masked_fill, or do this outside"
+        )
     device = x.device
     found = device.xp.nonzero(require_values(x, call))
     return [wrap(each, signature(i64, each.shape, device)) for each in found]

@@ -130,7 +130,7 @@ SCATTER = Op(
 
 
 def bounded(index: AnyTensor, size: int, call: str = "index", wraps: bool = True) -> AnyTensor:
-    """Integer positions as i64 in `[0, size)`, or an `IndexError`. If `wraps`, negatives count from the end."""
+    """Integer positions as i64 in `[0, size)`, or an `IndexError`. Negatives count back if `wraps`."""
     return apply(BOUNDED, (index,), size, call, wraps)
 
 
