@@ -75,7 +75,7 @@ def test_mpiexec_without_the_extra_is_an_error(monkeypatch):
         sh.distributed.init()
 
 
-def test_the_fashion_example_on_two_ranks_under_jit(tmp_path):
+def test_the_fashion_example_on_two_ranks_under_jit(tmp_path, fashion_mnist):
     script = Path(__file__).parents[2] / "examples" / "fashion_cnn.py"
     outputs = ["--checkpoint", tmp_path / "run", "--plot", tmp_path / "loss.png"]
     done = launch(2, script, "--rows", 2000, "--batch-size", 25, "--epochs", 1, *outputs)

@@ -28,7 +28,7 @@ def test_digits():
     assert digits.train() >= 0.96
 
 
-def test_fashion_learns_plots_and_resumes(run, tmp_path):
+def test_fashion_learns_plots_and_resumes(run, tmp_path, fashion_mnist):
     options = ["--rows", 1500, "--batch-size", 50]
     run(fashion_cnn, *options, "--epochs", 1)
     output = run(fashion_cnn, *options, "--epochs", 2, "--resume")
