@@ -5,8 +5,8 @@ import math
 from shaped.compiler.cpu.arrays import allocator, is_ready
 from shaped.compiler.cpu.executable import Executable
 from shaped.compiler.cpu.machine import host
-from shaped.compiler.cpu.stages import SHORTEST_TASK, cycles_of
-from shaped.compiler.cpu.tiling import best_tiling
+from shaped.compiler.cpu.stages import SHORTEST_TASK
+from shaped.compiler.cpu.tiling import best_tiling, cycles_of
 from shaped.compiler.ir.kernels import Kernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.threads import get_num_threads

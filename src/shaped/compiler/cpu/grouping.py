@@ -1,9 +1,167 @@
+"""Runs a chain of kernels slice by slice, so that what one writes is still in the cache for the next.
+
+This is what makes one pass of a softmax, and attention by blocks of rows. A task does one slice of every
+kernel in the group, and values that only the group uses never exist whole.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from itertools import islice
 
 from shaped.compiler.cpu.machine import Machine
-from shaped.compiler.cpu.stages import Stage, stages_of
-from shaped.compiler.ir.kernels import Action, HostCall
+from shaped.compiler.cpu.planning import stages_of
+from shaped.compiler.cpu.slices import Cut, sliced_stages
+from shaped.compiler.cpu.stages import SHORTEST_TASK, Stage
+from shaped.compiler.cpu.tiling import cycles_of
+from shaped.compiler.ir.kernels import Action, HostCall, Kernel
+from shaped.compiler.ir.nests import Buffer, Step
+
+MOST_SLICES = 4096
+# How many actions ahead a group looks, and how many it puts off: their inputs stay in memory meanwhile.
+HORIZON, MOST_PUT_OFF = 96, 16
+# Slices are no smaller than it takes for each kernel's data to fit the L1 cache.
+SLICE_BYTES = 32 << 10
+# What a kernel may lose by being sliced: a share of its time, and some cycles for each slice.
+TOLERATED_SHARE, TOLERATED_CYCLES = 0.08, 150
+# A slice reads what all slices share, such as weights, from the L2 cache at this many bytes a cycle.
+SHARED_BYTES_PER_CYCLE = 128
 
 
 def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> list[Stage | HostCall]:
-    return [x for a in actions for x in ([a] if isinstance(a, HostCall) else stages_of(a, machine, threads))]
+    users = Counter(buffer for action in actions for buffer in action.reads | action.writes)
+    pending, planned = deque(actions), list[Stage | HostCall]()
+    while pending:
+        first = pending.popleft()
+        if isinstance(first, HostCall):
+            planned.append(first)
+            continue
+        is_large = not first.may_raise and cycles_of(first, machine) >= SHORTEST_TASK
+        ahead = list(islice(pending, HORIZON)) if is_large else []
+        groups = [_Group(Cut(first, loop), ahead, machine, threads) for loop in range(first.kept) if ahead]
+        best = max(groups, key=_Group.saving, default=None)
+        if best is None or not best.saving():
+            planned += stages_of(first, machine, threads)
+            continue
+        for _ in range(len(best.before) + len(best.cuts) - 1 + len(best.after)):
+            pending.popleft()
+        pending.extendleft(reversed(best.after))
+        planned += [stage for kernel in best.before for stage in stages_of(kernel, machine, threads)]
+        planned += best.stages(users)
+    return planned
+
+
+class _Uses:
+    """The buffers that some kernels read and write."""
+
+    def __init__(self) -> None:
+        self.reads: set[Buffer] = set()
+        self.writes: set[Buffer] = set()
+
+    def add(self, kernel: Kernel) -> None:
+        self.reads |= kernel.reads
+        self.writes |= kernel.writes
+
+    def conflicts(self, kernel: Kernel) -> set[Buffer]:
+        return (self.writes & (kernel.reads | kernel.writes)) | (self.reads & kernel.writes)
+
+
+class _Group:
+    """`first` and the kernels of `ahead` that can be cut alike. Those between go `before` or `after` it."""
+
+    def __init__(self, first: Cut, ahead: Sequence[Action], machine: Machine, threads: int) -> None:
+        self._machine, self._threads = machine, threads
+        self.cuts: list[Cut] = []
+        self.before: list[Kernel] = []
+        self.after: list[Kernel] = []
+        self._accesses: defaultdict[Buffer, list[tuple[Cut, Step]]] = defaultdict(list)
+        self._passed: set[Buffer] = set()
+        self._shared: set[Buffer] = set()
+        self._inside, self._behind = _Uses(), _Uses()
+        # The numbers of slices that suit every kernel so far, and keep all threads about equally busy.
+        counts = range(2, min(first.extent, MOST_SLICES) + 1)
+        self._counts = [n for n in counts if not first.extent % n and (not n % threads or n > 6 * threads)]
+        if self._join(first):
+            self._grow(ahead)
+
+    def _grow(self, ahead: Sequence[Action]) -> None:
+        needed = (0, 0)
+        for kernel in ahead:
+            # Checks keep their place, because state changes only after them.
+            if isinstance(kernel, HostCall) or kernel.may_raise or len(self.after) > MOST_PUT_OFF:
+                break
+            is_free, follows = not self._behind.conflicts(kernel), bool(self._inside.conflicts(kernel))
+            related = follows or any(
+                x.bytes > SLICE_BYTES for x in (kernel.reads & self._inside.reads) - self._shared
+            )
+            if is_free and related and any(self._join(Cut(kernel, loop)) for loop in range(kernel.kept)):
+                needed = len(self.before), len(self.after)
+            elif is_free and not follows and cycles_of(kernel, self._machine) < SHORTEST_TASK:
+                self.before.append(kernel)
+            else:
+                self.after.append(kernel)
+                self._behind.add(kernel)
+        del self.before[needed[0] :], self.after[needed[1] :]
+
+    def _join(self, cut: Cut) -> bool:
+        kernel = cut.kernel
+        steps = [(step.buffer, step) for step in kernel.nest.steps if step.buffer]
+        conflicts = self._inside.conflicts(kernel)
+        accesses = [(buffer, (cut, step)) for buffer, step in steps if buffer in conflicts]
+        accesses += [(buffer, each) for buffer in conflicts for each in self._accesses[buffer]]
+        if len({(buffer, own.period(step)) for buffer, (own, step) in accesses}) > len(conflicts):
+            return False
+        shared = {buffer for buffer, step in steps if not cut.period(step) and not step.is_indirect}
+        if sum(buffer.bytes for buffer in self._shared | shared) > self._machine.cache_bytes * 0.6:
+            return False
+        counts = [
+            count
+            for count in self._counts
+            if not cut.extent % count and all(own.stays_apart(step, count) for _, (own, step) in accesses)
+        ]
+        while counts and not self._is_efficient(cut, counts[-1], sum(buffer.bytes for buffer in shared)):
+            counts.pop()
+        if not counts:
+            return False
+        self._counts = counts
+        self.cuts.append(cut)
+        self._inside.add(kernel)
+        self._passed |= conflicts
+        self._shared |= shared
+        for buffer, step in steps:
+            self._accesses[buffer].append((cut, step))
+        return True
+
+    def _is_efficient(self, cut: Cut, count: int, shared_bytes: int) -> bool:
+        first = cut.first_slice(count, {})
+        one = cycles_of(first.kernel, self._machine, first.shared)
+        allowed = cycles_of(cut.kernel, self._machine) * (1 + TOLERATED_SHARE) / count + TOLERATED_CYCLES
+        return one + shared_bytes / SHARED_BYTES_PER_CYCLE <= allowed
+
+    def _count(self) -> int:
+        def touched(kernel: Kernel) -> int:
+            return sum(buffer.bytes for buffer in (kernel.reads | kernel.writes) - self._shared)
+
+        largest = max(touched(cut.kernel) for cut in self.cuts)
+        return next((count for count in self._counts if largest <= count * SLICE_BYTES), self._counts[-1])
+
+    def saving(self) -> float:
+        """The bytes that pass between kernels, which count for less if a slice of them overflows the cache."""
+        if len(self.cuts) < 2:
+            return 0
+        room = self._counts[-1] * self._machine.cache_bytes / 2
+        return sum(min(buffer.bytes, math.sqrt(buffer.bytes * room)) for buffer in self._passed)
+
+    def stages(self, users: Counter[Buffer]) -> list[Stage]:
+        count, private = self._count(), {}
+        for buffer in self._passed:
+            accesses = self._accesses[buffer]
+            if buffer.role == "temporary" and len({cut.kernel for cut, _ in accesses}) == users[buffer]:
+                period = accesses[0][0].period(accesses[0][1])
+                private[buffer] = Buffer(buffer.dtype, -(-buffer.size // period) * period // count, "scratch")
+        slices = [cut.first_slice(count, private) for cut in self.cuts]
+        stages = sliced_stages(slices, count, self._machine, self._threads)
+        stages[-1].kernels = [cut.kernel for cut in self.cuts]
+        return stages

@@ -5,11 +5,12 @@ along the columns, and multiplies them by single elements of the other, one for 
 """
 
 import math
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from shaped.compiler.cpu.loops import loop_cycles
+from shaped.compiler.cpu.loops import anonymous, loop_cycles
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Nest, Sizes
@@ -35,9 +36,28 @@ class Tiling(NamedTuple):
     columns: Side
 
 
-def best_tiling(kernel: Kernel, machine: Machine) -> Tiling | None:
-    """The cheapest tiling of a kernel with a product, or None if plain loops cost less."""
-    nest, kept, step = kernel.nest, kernel.kept, kernel.product
+def cycles_of(kernel: Kernel, machine: Machine, shared: Collection[int] = ()) -> float:
+    """An estimate of a kernel's time on one thread."""
+    tiling = best_tiling(kernel, machine, shared)
+    return tiling.cycles if tiling else loop_cycles(kernel, machine.vector_bytes)[0]
+
+
+def best_tiling(kernel: Kernel, machine: Machine, shared: Collection[int] = ()) -> Tiling | None:
+    """The cheapest tiling of a kernel with a product, or None if plain loops cost less.
+
+    Packing is free for constants, and for the loads at the positions `shared`.
+    """
+    if (step := kernel.product) is None:
+        return None
+    buffers = {at: kernel.nest.steps[at].buffer for at in step.operands}
+    free = frozenset(at for at, x in buffers.items() if at in shared or (x and x.role == "constant"))
+    return _best_tiling(anonymous(kernel.nest), kernel.reduced, free, machine)
+
+
+@lru_cache(maxsize=1024)
+def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machine) -> Tiling | None:
+    kernel = Kernel(nest, reduced)
+    kept, step = kernel.kept, kernel.product
     if step is None or step.dtype.kind != "float":
         return None
     operands = [nest.steps[each] for each in step.operands]
@@ -58,7 +78,7 @@ def best_tiling(kernel: Kernel, machine: Machine) -> Tiling | None:
             height, width = nest.extents[row], nest.extents[column]
             cycles, rows, count = _best_tile(height, width, depth, lanes, machine.registers)
             cycles *= results // (height * width)
-            cycles += _packing_cycles(nest, kept, vectors, column)
+            cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column)
             cycles += results * SCATTERING * sum(abs(strides[column]) > 1 for strides in epilogue)
             # Results in their logical order are likelier to suit what uses them.
             cycles += 0 if epilogue or column == kept - 1 else results / 8
@@ -82,9 +102,7 @@ def _last(loops: list[int], last: int) -> Sizes:
 
 def _packing_cycles(nest: Nest, kept: int, position: int, column: int) -> float:
     step = nest.steps[position]
-    assert step.strides is not None and step.buffer is not None
-    if step.buffer.role == "constant":
-        return 0
+    assert step.strides is not None
     each = COPYING if step.strides[column] == 1 else TRANSPOSING if 1 in step.strides[kept:] else GATHERING
     return each * nest.footprint(step.strides)
 

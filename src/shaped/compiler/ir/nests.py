@@ -15,8 +15,8 @@ from shaped.dtypes import DType
 Sizes: TypeAlias = tuple[int, ...]
 
 # "input" is given with each call, "constant" seldom changes between calls, and "state" is a cell that the
-# program updates in place.
-Role: TypeAlias = Literal["input", "constant", "state", "output", "temporary"]
+# program updates in place. Each thread has its own copy of "scratch".
+Role: TypeAlias = Literal["input", "constant", "state", "output", "temporary", "scratch"]
 
 
 @dataclass(eq=False, slots=True)

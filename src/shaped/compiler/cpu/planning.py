@@ -1,0 +1,188 @@
+"""Chooses the routines for one kernel: plain loops, or a tiled product and the packing of its operands."""
+
+import math
+from collections.abc import Collection
+
+from shaped.compiler.codegen.symbol import register_type
+from shaped.compiler.cpu.loops import Loops, anonymous
+from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.cpu.panels import Pack
+from shaped.compiler.cpu.products import Operand, Product, batch_loops, panels_of
+from shaped.compiler.cpu.stages import (
+    Address,
+    Call,
+    Stage,
+    addresses_of,
+    element_bytes,
+    spread,
+    task_count,
+    whole,
+)
+from shaped.compiler.cpu.tiling import Tiling, best_tiling, cycles_of
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Buffer, Role
+from shaped.compiler.memory import aligned
+from shaped.core.device import numpy_dtype
+
+CACHE_LINE = 64
+
+
+def stages_of(kernel: Kernel, machine: Machine, threads: int) -> list[Stage]:
+    """The kernel's own stage, after those that pack its operands."""
+    tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
+    tasks = task_count(cycles_of(kernel, machine), threads)
+    if tiling is None:
+        return [spread(Loops.plan(kernel, machine.vector_bytes), addresses.values(), tasks, kernel)]
+    plan = _ProductPlan(kernel, tiling, addresses, (), machine, tasks, threads)
+    stages, calls = [], []
+    for which, pack in plan.packs.items():
+        if plan.is_read_by_one_task(which) and not plan.is_constant(which):
+            calls.append(plan.packed_by_task(which, pack))
+        else:
+            stages.append(plan.packed_ahead(which, pack, threads))
+    if calls:
+        calls.append(Call(plan.routine, tuple(addresses.values()), 1, 1))
+        return [*stages, Stage(calls, plan.routine.grid, [kernel], parallel=tasks > 1)]
+    return [*stages, spread(plan.routine, addresses.values(), tasks, kernel)]
+
+
+def slice_calls(
+    kernel: Kernel, addresses: dict[int, Address], shared: Collection[int], machine: Machine, threads: int
+) -> tuple[list[Stage], list[Call]]:
+    """For a kernel that one task does whole: the stages that pack its `shared` loads, and the task's calls."""
+    tiling = best_tiling(kernel, machine, shared)
+    if tiling is None:
+        return [], [whole(Loops.plan(kernel, machine.vector_bytes), addresses.values())]
+    plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, 1)
+    stages, calls = [], []
+    for which, pack in plan.packs.items():
+        if plan.sides[which].step in shared:
+            stages.append(plan.packed_ahead(which, pack, threads))
+        else:
+            calls.append(whole(pack, plan.redirected(which, pack, "scratch")))
+    return stages, [*calls, whole(plan.routine, addresses.values())]
+
+
+class _ProductPlan:
+    """Which operand is cut into blocks, and which are packed. Packing one redirects its entry in `addresses`."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        tiling: Tiling,
+        addresses: dict[int, Address],
+        shared: Collection[int],
+        machine: Machine,
+        tasks: int,
+        threads: int,
+    ) -> None:
+        self._kernel, self._addresses, self._machine, self._threads = kernel, addresses, machine, threads
+        self._shared = shared
+        nest = self._nest = kernel.nest
+        sides = self.sides = (tiling.rows, tiling.columns)
+        self._dtype, self._size = nest.steps[sides[0].step].dtype, element_bytes(nest.steps[sides[0].step])
+        self._lanes = machine.vector_bytes // self._size
+        self._batch = batch_loops(kernel.kept, sides)
+        self._batches = math.prod(nest.extents[loop] for loop in self._batch)
+        self._depth = math.prod(nest.extents[kernel.kept :])
+        self._panels = [panels_of(nest, side) for side in sides]
+        self._blocked = self._to_block(tasks)
+        self._per_block = self._panels_per_block(tasks)
+        self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
+        rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
+        self.routine = Product(
+            anonymous(nest), kernel.kept, self._lanes, (rows, columns), self._blocked, self._per_block
+        )
+
+    def is_constant(self, which: int) -> bool:
+        address = self._addresses[self.sides[which].step]
+        return address.buffer is not None and address.buffer.role == "constant" and not address.per_task
+
+    def is_read_by_one_task(self, which: int) -> bool:
+        return which == self._blocked or self._panels[self._blocked].blocks(self._per_block) == 1
+
+    def redirected(self, which: int, pack: Pack, role: Role) -> tuple[Address, Address]:
+        """The operand's address, and that of a new buffer for all of it, which the product now reads."""
+        position = self.sides[which].step
+        source = self._addresses[position]
+        self._addresses[position] = Address(
+            Buffer(self._dtype, pack.grid * pack.per_block * pack.panel_size, role)
+        )
+        return source, self._addresses[position]
+
+    def packed_ahead(self, which: int, pack: Pack, threads: int) -> Stage:
+        prepared = self.is_constant(which)
+        addresses = self.redirected(which, pack, "constant" if prepared else "temporary")
+        stage = spread(pack, addresses, self._pack_tasks(which, threads), self._kernel)
+        stage.prepared = prepared
+        return stage
+
+    def packed_by_task(self, which: int, pack: Pack) -> Call:
+        """Into memory that stays in the thread's cache: its address moves back as far as each task moves on."""
+        panels, position = (
+            self._per_block if which == self._blocked else self._room(which),
+            self.sides[which].step,
+        )
+        size = panels * pack.panel_size * self._size
+        scratch = Buffer(self._dtype, self._threads * aligned(size) // self._size)
+        source, self._addresses[position] = (
+            self._addresses[position],
+            Address(scratch, 0, -size, aligned(size)),
+        )
+        units = panels // pack.per_block
+        return Call(pack, (source, self._addresses[position]), units, units)
+
+    def _room(self, which: int) -> int:
+        pack = self.packs.get(which)
+        return pack.panels.blocks(pack.per_block) * pack.per_block if pack else 0
+
+    def _bytes(self, which: int) -> int:
+        return self._panels[which].count * self.sides[which].tile * self._depth * self._size
+
+    def _to_block(self, tasks: int) -> int:
+        """The rows, unless the other operand is both too large for the cache and the larger one."""
+        large = self._bytes(1) > max(self._machine.cache_bytes // 2, self._bytes(0))
+        too_few = self._batches * self._panels[0].count < min(tasks, self._panels[1].count)
+        return int(large or too_few)
+
+    def _panels_per_block(self, tasks: int) -> int:
+        count, threads = self._panels[self._blocked].count, self._threads
+        blocks = max(
+            -(-self._bytes(self._blocked) // (self._machine.cache_bytes // 4)), -(-tasks // self._batches)
+        )
+        if blocks > 1 and self._batches % threads:
+            blocks = -(-blocks // threads) * threads
+
+        def span(per_block: int) -> tuple[int, int]:
+            """The panels that the busiest thread gets."""
+            units = self._batches * -(-count // per_block)
+            return -(-units // threads) * per_block, -per_block
+
+        largest = -(-count // blocks)
+        return min(range(-(-largest * 2 // 3), largest + 1), key=span)
+
+    def _needs_packing(self, which: int) -> bool:
+        side = self.sides[which]
+        strides = self._nest.steps[side.step].strides or ()
+        down = abs(strides[-1]) * self._size
+        # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
+        sparse = down > 2 * CACHE_LINE and self._depth * down > self._machine.cache_bytes // 16
+        reused = self._panels[1 - which].count > 2 or self.is_constant(which) or side.step in self._shared
+        return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)
+
+    def _pack(self, which: int) -> Pack:
+        side, nest, kept, panels = self.sides[which], self._nest, self._kernel.kept, self._panels[which]
+        strides = nest.steps[side.step].strides or ()
+        blocks = -(-self._pack_tasks(which, self._threads) // self._batches)
+        return Pack(
+            register_type(numpy_dtype(self._dtype)),
+            self._lanes,
+            tuple([nest.extents[loop] for loop in self._batch]),
+            panels,
+            nest.extents[kept:],
+            tuple([strides[loop] for loop in (*self._batch, *side.loops)]) + strides[kept:],
+            self._per_block if which == self._blocked else -(-panels.count // blocks),
+        )
+
+    def _pack_tasks(self, which: int, threads: int) -> int:
+        return task_count(self._batches * self._bytes(which) / 8, threads)

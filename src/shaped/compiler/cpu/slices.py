@@ -1,0 +1,106 @@
+"""A kernel cut along one kept loop into equal slices, and which parts of its buffers each slice touches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.cpu.planning import slice_calls
+from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_bytes
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Buffer, Nest, Step
+from shaped.compiler.memory import plan_arena
+from shaped.dtypes import u8
+
+
+class Slice(NamedTuple):
+    """The first slice, and for each access how many elements further on the next slice has it."""
+
+    kernel: Kernel
+    advances: Mapping[int, int]
+
+    @property
+    def shared(self) -> frozenset[int]:
+        """The accesses that are the same for every slice."""
+        steps = self.kernel.nest.steps
+        return frozenset(
+            at for at, by in self.advances.items() if not by and not _is_scratch(steps[at].buffer)
+        )
+
+
+class Cut(NamedTuple):
+    kernel: Kernel
+    loop: int
+
+    @property
+    def extent(self) -> int:
+        return self.kernel.nest.extents[self.loop]
+
+    def period(self, step: Step) -> int:
+        """How far an access moves over the whole loop."""
+        assert step.strides is not None
+        return step.strides[self.loop] * self.extent
+
+    def stays_apart(self, step: Step, count: int) -> bool:
+        """Whether slice `i` of `count` touches only the `i`th of as many equal parts of each period."""
+        period = self.period(step)
+        if period <= 0 or step.is_indirect:
+            return False
+        low = high = step.offset % period
+        for loop, (extent, stride) in enumerate(
+            zip(self.kernel.nest.extents, step.strides or (), strict=True)
+        ):
+            if loop == self.loop or stride % period:
+                span = stride * ((extent // count if loop == self.loop else extent) - 1)
+                low, high = low + min(span, 0), high + max(span, 0)
+        return low >= 0 and high < period // count
+
+    def first_slice(self, count: int, private: Mapping[Buffer, Buffer]) -> Slice:
+        """A buffer in `private` gives way to scratch that holds the parts of one slice after another."""
+        steps, advances = [], {}
+        for position, step in enumerate(self.kernel.nest.steps):
+            if step.strides is not None:
+                period = self.period(step)
+                advances[position] = 0 if step.buffer in private else period // count
+                if step.buffer in private:
+                    strides = [
+                        x if x % period or at == self.loop else x // count
+                        for at, x in enumerate(step.strides)
+                    ]
+                    offset = step.offset // period * (period // count) + step.offset % period
+                    step = step._replace(buffer=private[step.buffer], offset=offset, strides=tuple(strides))
+            steps.append(step)
+        extents = list(self.kernel.nest.extents)
+        extents[self.loop] //= count
+        return Slice(replace(self.kernel, nest=Nest(tuple(extents), tuple(steps))).tidied(), advances)
+
+
+def sliced_stages(slices: Sequence[Slice], count: int, machine: Machine, threads: int) -> list[Stage]:
+    """One stage whose tasks each do a slice of every kernel, after those that pack what all slices share."""
+    stages, calls = [], []
+    for each in slices:
+        addresses = {
+            at: x._replace(per_task=each.advances[at] * element_bytes(each.kernel.nest.steps[at]))
+            for at, x in addresses_of(each.kernel).items()
+        }
+        ahead, own = slice_calls(each.kernel, addresses, each.shared, machine, threads)
+        stages += ahead
+        calls += own
+    offsets, size = plan_arena(
+        [[x.buffer for x in call.addresses if x.buffer and _is_scratch(x.buffer)] for call in calls]
+    )
+    scratch = Buffer(u8, threads * size)
+
+    def placed(address: Address) -> Address:
+        if address.buffer not in offsets:
+            return address
+        return Address(scratch, offsets[address.buffer] + address.offset, per_thread=size)
+
+    return [
+        *stages,
+        Stage([call._replace(addresses=tuple(map(placed, call.addresses))) for call in calls], count),
+    ]
+
+
+def _is_scratch(buffer: Buffer | None) -> bool:
+    return buffer is not None and buffer.role == "scratch"
