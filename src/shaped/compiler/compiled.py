@@ -23,7 +23,7 @@ from shaped.core.value import AnyTensor, Placeholder, Record, wrap
 
 
 class Compiled:
-    """`inputs` and `results` are tensors of `trace`; `examples` are real arrays laid out as later inputs are."""
+    """`inputs` and `results` are tensors of `trace`; `examples` are arrays laid out as later inputs are."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Compiled:
         self._nodes = [trace.node(each) for each in results]
         trace.close()
         self.program = program = Program(trace, [each._data for each in inputs], examples, self._nodes)
-        self._signatures = [each._signature for each in results]
+        self._signatures = list(enumerate(each._signature for each in results))
         # After a step has updated parameters, the graph that led there is of no more use.
         self._tracks = not program.trains and any(each._record for each in results)
         self._trace, self._results = (trace, results) if self._tracks else (None, ())
@@ -46,9 +46,12 @@ class Compiled:
         self._captured = tuple([each for each in walked if _is_real(each)])
         self._backward: dict[object, Compiled] = {}
 
-    def __call__(self, tensors: Sequence[AnyTensor], arrays: Sequence[Array]) -> list[AnyTensor] | None:
+    def run(self, tensors: Sequence[AnyTensor], arrays: Sequence[Array]) -> list[AnyTensor] | None:
         """The results for inputs with these arrays; None if a cell is no longer what was traced."""
-        outputs = [allocate() for allocate in self.program.allocators]
+        # A small step spends much of its time here, and loops are quicker than comprehensions.
+        outputs = []
+        for allocate in self.program.allocators:
+            outputs.append(allocate())
         with cells.lock:
             binding = cells.bindings.get(self) or cells.lasting_bindings.get(self) or self._bind()
             if binding is None:
@@ -56,7 +59,9 @@ class Compiled:
             if binding[0]((*arrays, *outputs)):
                 self.program.raise_fault(arrays)
         if not self._tracks:
-            return list(map(wrap, outputs, self._signatures))
+            for number, signature in self._signatures:
+                outputs[number] = wrap(outputs[number], signature)
+            return outputs
         sources = (*tensors, *binding[1], *self._captured)
         return [
             wrap(array, traced._signature, traced._record and Record(self, sources, (number,)))
@@ -103,7 +108,7 @@ class Compiled:
             self._backward[key] = self._differentiated(params[0], list(first), grad, examples)
         backward = self._backward[key]
         gradients = (
-            backward._replay(tensors) if traced else backward(tensors, [each._data for each in tensors])
+            backward._replay(tensors) if traced else backward.run(tensors, [each._data for each in tensors])
         )
         assert gradients is not None
         found = dict(zip(backward._targets, gradients, strict=True))

@@ -33,7 +33,7 @@ def run_natively(function: Callable[..., Any], args: tuple[Any, ...]) -> list[An
             if len(_programs) >= MOST_PROGRAMS:
                 del _programs[next(iter(_programs))]
             compiled = _programs[key] = _compile(function, args, tensors, tracked)
-    results = compiled(tensors, arrays)
+    results = compiled.run(tensors, arrays)
     assert results is not None
     return results
 

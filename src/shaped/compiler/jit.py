@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -39,9 +40,10 @@ _everyone: WeakSet[Jitted[..., Any]] = WeakSet()
 
 
 def _forget_variants() -> None:
-    for each in _everyone:
-        each._variants.clear()
-        each._by_age.clear()
+    with cell.lock:
+        for each in list(_everyone):
+            each._variants.clear()
+            each._by_age.clear()
 
 
 on_kernel_change.append(_forget_variants)
@@ -58,6 +60,8 @@ class Jitted(Generic[P, R]):
         self._causes: deque[str] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
         self._last: tuple[Variant, Sequence[Array]] | None = None
+        self._last_compiled = self._last
+        self._last_statics: object = None
         _everyone.add(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -65,53 +69,68 @@ class Jitted(Generic[P, R]):
             return self.__wrapped__(*args, **kwargs)
         # The usual call, with plain tensors alone, has no structure to take apart.
         tensors: Sequence[Any] = args
-        key: list[Any] = [None, recording.get()]
+        key: tuple[Any, ...] = (None, recording.get())
         arrays = []
         for x in tensors:
-            if type(x) is not Tensor or x._record is not None:
+            if kwargs or type(x) is not Tensor or x._record is not None:
+                key, tensors, arrays = _taken_apart(args, kwargs)
                 break
-            arrays.append(x._data)
-            key += (x._signature, x._data.strides)
-        if kwargs or len(arrays) < len(args):
-            key[0], tensors = _taken_apart(args, kwargs)
-            arrays = [x._data for x in tensors]
-            key[2:] = [part for x in tensors for part in (x._signature, x._data.strides)]
-        cause = None
-        for variant in self._variants.get(tuple(key), ()):
-            objection = variant.objection(tensors)
-            if objection is None and (outputs := variant.compiled(tensors, arrays)) is not None:
-                self._last, self._misses = (variant, arrays), 0
-                return variant.result(tensors, outputs)  # type: ignore[no-any-return]
-            cause = cause or objection or "a parameter was frozen, unfrozen or converted"
-        with cell.lock:
-            variant = self._compile(tuple(key), args, kwargs, tensors, cause)
-            outputs = variant.compiled(tensors, arrays)
-        assert outputs is not None
-        self._last = (variant, arrays)
-        return variant.result(tensors, outputs)  # type: ignore[no-any-return]
+            arrays.append(array := x._data)
+            key += (x._signature, array.strides)
+        if kwargs and not args:
+            key, tensors, arrays = _taken_apart(args, kwargs)
+        for variant in self._variants.get(key, ()):
+            if variant.doubt() and variant.objection(tensors):
+                continue
+            outputs: Any = variant.compiled.run(tensors, arrays)
+            if outputs is not None:
+                self._last = (variant, arrays)
+                break
+        else:
+            with cell.lock:
+                variant = self._compile(key, args, kwargs, tensors)
+                self._last = self._last_compiled = (variant, arrays)
+                outputs = variant.compiled.run(tensors, arrays)
+        result: R = outputs[0] if variant.is_single else variant.result(tensors, outputs)
+        return result
 
-    def _compile(
-        self, key: tuple[Any, ...], args: Any, kwargs: Any, tensors: Sequence[AnyTensor], cause: str | None
-    ) -> Variant:
+    def _compile(self, key: tuple[Any, ...], args: Any, kwargs: Any, tensors: Sequence[AnyTensor]) -> Variant:
+        rivals = self._variants.get(key, [])
+        cause = (
+            (rivals[0].objection(tensors) or "a parameter was frozen, unfrozen or converted")
+            if rivals
+            else None
+        )
         leaves: list[Any] = []
         variant = Variant(self.__wrapped__, trees.flatten((args, kwargs), leaves), leaves, tensors)
         # Python effects are not replayed, so a function that has some is traced on each call.
         effect = variant.guards.change()
         if effect is None:
-            self._variants[key] = [variant, *self._variants.get(key, ())]
-            self._by_age.append((key, variant))
-        if len(self._by_age) > MOST_VARIANTS:
-            old_key, oldest = self._by_age.popleft()
-            self._variants[old_key] = [each for each in self._variants[old_key] if each is not oldest]
-            if not self._variants[old_key]:
-                del self._variants[old_key]
-        cause = f"the function itself has an effect: {effect}" if effect else cause
+            self._keep(key, variant)
+        else:
+            cause = f"the function itself has an effect: {effect}"
         self._causes.append(cause or reports.describe_call(args, kwargs, recording.get()))
-        self._misses = self._misses + 1 if cause else 0
+        # New shapes are expected, but a step number among the arguments is a mistake.
+        is_needless = cause is not None or key[0] != self._last_statics
+        self._misses = is_needless + (
+            self._misses if is_needless and self._last is self._last_compiled else 0
+        )
+        self._last_statics = key[0]
         if self._misses == PATIENCE:
-            message = f"jit traces {variant.compiled.name} again on every call, which is slow: {cause}"
+            why = cause or f"{self._causes[-1]}; pass a number that changes as a float or a tensor"
+            message = f"jit traces {variant.compiled.name} again on every call, which is slow: {why}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return variant
+
+    def _keep(self, key: tuple[Any, ...], variant: Variant) -> None:
+        # Other threads may be going through the lists, so they are replaced and never changed.
+        self._variants[key] = [variant, *self._variants.get(key, ())]
+        self._by_age.append((key, variant))
+        if len(self._by_age) > MOST_VARIANTS:
+            key, oldest = self._by_age.popleft()
+            self._variants[key] = [each for each in self._variants[key] if each is not oldest]
+            if not self._variants[key]:
+                del self._variants[key]
 
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
@@ -124,15 +143,17 @@ class Jitted(Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         function: Any = self.__wrapped__
-        named = getattr(function, "__globals__", {}).get(getattr(function, "__qualname__", None))
+        named: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            named = getattr(named, name, None)
         return function.__qualname__ if named is self else (Jitted, (function,))
 
     def explain(self) -> str:
-        """The kernels of the last call, what each fuses, the memory they use, and why each compile happened."""
+        """The last call's kernels, what each fuses, their memory, and why each compile happened."""
         return reports.explanation(self._last_call("explain")[0].compiled, self._causes)
 
     def profile(self) -> str:
-        """The time and source lines of each kernel of the last call. It reruns on copies, and changes nothing."""
+        """The time and source lines of the last call's kernels. It reruns on copies, changing nothing."""
         variant, arrays = self._last_call("profile")
         with cell.lock:
             if variant.compiled.program.bind() is None:
@@ -147,21 +168,27 @@ class Jitted(Generic[P, R]):
         return self._last
 
 
-def _taken_apart(args: Any, kwargs: Any) -> tuple[object, list[AnyTensor]]:
-    """All that is static in a call, and its tensors and floats as tensors."""
-    leaves: list[Any] = []
-    shape = trees.flatten((args, kwargs), leaves)
-    tensors = [x if isinstance(x, Value) else wrap(np.array(x, np.float64), _FLOAT) for x in leaves]
-    records = [x._record for x in tensors]
-    kinds = [
-        "float" if leaf is not x else x._record and ("computed" if x._record.op else records.index(x._record))
-        for leaf, x in zip(leaves, tensors, strict=True)
-    ]
-    return (shape, *kinds), tensors
+def _taken_apart(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], list[AnyTensor], list[Array]]:
+    """The key of any call, its tensors and floats as tensors, and their arrays."""
+    tensors: list[Any] = []
+    statics = (trees.flatten_each(args, tensors), trees.flatten(kwargs, tensors) if kwargs else None)
+    key: list[Any] = [statics, recording.get()]
+    arrays = []
+    first_use: dict[object, int] = {}
+    for position, x in enumerate(tensors):
+        if isinstance(x, Value):
+            record = x._record
+            origin = record and ("computed" if record.op else first_use.setdefault(record, position))
+            key += (x._signature, x._data.strides, origin)
+        else:
+            tensors[position] = x = wrap(np.array(x, np.float64), _FLOAT)
+            key.append(float)
+        arrays.append(x._data)
+    return tuple(key), tensors, arrays
 
 
 def jit(function: Callable[P, R]) -> Jitted[P, R]:
-    """Compile a function, a whole training step included, to native code for the shapes that it is called with.
+    """Compile a function, a whole training step included, to native code for the shapes it is given.
 
     It gives what the plain function would on every call: it sees the current parameters, buffers, modes and
     variables. Floats are run-time inputs; a new shape, dtype or other argument compiles again.

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
 from enum import Enum
+from functools import lru_cache
+from types import MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from shaped.autograd.gradients import Gradients
 from shaped.core.cell import Cell
+from shaped.core.scalar import TracedFloat
 from shaped.core.value import Record, Value
 from shaped.errors import TraceError
 
@@ -19,7 +23,7 @@ MAX_DEPTH = 64
 # None for a leaf; otherwise `(kind, labels, children)`.
 Shape: TypeAlias = tuple[Any, Any, tuple[Any, ...]] | None
 
-_BY_VALUE = (int, str, bytes, type(None), Enum, range, frozenset, np.generic)
+_BY_VALUE = (int, str, bytes, type(None), Enum, range, frozenset, np.generic, MethodType)
 
 
 class Same:
@@ -40,39 +44,70 @@ class Same:
         return f"{type(self.value).__name__} object"
 
 
-def flatten(tree: Any, leaves: list[Any], is_result: bool = False, depth: int = 0) -> Shape:
-    """Append the tensors and floats of `tree` to `leaves`. Cells, and objects such as modules, are no leaves."""
-    kind = type(tree)
-    if isinstance(tree, float) or (isinstance(tree, Value) and (is_result or not isinstance(tree, Cell))):
-        leaves.append(tree)
-        return None
+def flatten(tree: Any, leaves: list[Any], is_result: bool = False) -> Shape:
+    """Append the tensors and floats of `tree` to `leaves`. Cells and modules are no leaves."""
+    return flatten_each((tree,), leaves, is_result)[0]
+
+
+def flatten_each(
+    trees: Iterable[Any], leaves: list[Any], is_result: bool = False, depth: int = 0
+) -> tuple[Shape, ...]:
     if depth > MAX_DEPTH:
         raise TraceError(
             f"cannot pass data nested more than {MAX_DEPTH} deep, or holding itself, through jit"
         )
-    labels: Any = None
-    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_make")):
-        children = tree
-    elif kind is dict:
-        labels, children = tuple(tree), tree.values()
-    elif kind is Gradients:
-        labels, children = tuple(tree._by_leaf), tree.values()
-    elif kind is slice:
-        children = (tree.start, tree.stop, tree.step)
-    elif _is_record(tree, is_result):
-        labels = tuple([field.name for field in fields(tree)])
-        children = [getattr(tree, name) for name in labels]
-    elif isinstance(tree, np.ndarray):
+    shapes: list[Shape] = []
+    for tree in trees:
+        kind = type(tree)
+        treatment = _treatment(kind, is_result)
+        if treatment == "leaf":
+            leaves.append(tree)
+            shapes.append(None)
+        elif isinstance(treatment, str):
+            # The type keeps 1 and True apart.
+            shapes.append((None, (kind, tree if treatment == "value" else Same(tree)), ()))
+        else:
+            labels, children = treatment(tree)
+            shapes.append((kind, labels, flatten_each(children, leaves, is_result, depth + 1)))
+    return tuple(shapes)
+
+
+@lru_cache(maxsize=256)
+def _treatment(kind: Any, is_result: bool) -> str | Callable[[Any], tuple[Any, Iterable[Any]]]:
+    """How a class's objects are described: in a word, or by a function for their labels and children."""
+    if issubclass(kind, float | TracedFloat) or (
+        issubclass(kind, Value) and (is_result or not issubclass(kind, Cell))
+    ):
+        return "leaf"
+    if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        return lambda tree: (None, tree)
+    if kind is dict or kind is OrderedDict:
+        return _items
+    if kind is Gradients:
+        return lambda tree: _items(tree._by_leaf)
+    if kind is slice:
+        return lambda tree: (None, (tree.start, tree.stop, tree.step))
+    if issubclass(kind, np.ndarray):
         raise TypeError("cannot pass a NumPy array through jit: convert it with shaped.tensor")
-    else:
-        # The type keeps 1 and True apart.
-        return (None, (kind, tree) if isinstance(tree, _BY_VALUE) else Same(tree), ())
-    return (kind, labels, tuple([flatten(child, leaves, is_result, depth + 1) for child in children]))
+    by_identity = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
+    # A dataclass that compares by identity, or can be called, is an object like a module.
+    if (
+        (is_dataclass(kind) or kind is SimpleNamespace)
+        and "__call__" not in dir(kind)
+        and (is_result or not by_identity)
+    ):
+        return _attributes
+    return "value" if by_identity or issubclass(kind, _BY_VALUE) else "identity"
 
 
-def _is_record(tree: Any, is_result: bool) -> bool:
-    """A dataclass of data. One that compares by identity, or can be called, is an object like a module."""
-    return is_dataclass(tree) and not callable(tree) and (is_result or type(tree).__eq__ is not object.__eq__)
+def _items(mapping: Mapping[Any, Any]) -> tuple[Any, Iterable[Any]]:
+    return tuple(mapping), mapping.values()
+
+
+def _attributes(record: Any) -> tuple[Any, Iterable[Any]]:
+    """Its fields, and whatever else `__post_init__` has set."""
+    state: Any = object.__getstate__(record)  # a pair, if the class has slots
+    return _items({**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {})
 
 
 def unflatten(shape: Shape, leaves: Iterator[Any], leaf_of: Callable[[Record], Record] | None = None) -> Any:
@@ -81,24 +116,28 @@ def unflatten(shape: Shape, leaves: Iterator[Any], leaf_of: Callable[[Record], R
         return next(leaves)
     kind, labels, shapes = shape
     if kind is None:
-        return labels.value if isinstance(labels, Same) else labels[1]
+        return _held(labels[1])
     children = [unflatten(each, leaves, leaf_of) for each in shapes]
     if kind is Gradients:
         return Gradients(dict(zip(map(leaf_of, labels) if leaf_of else labels, children, strict=True)))
-    if kind is dict:
-        return dict(zip(labels, children, strict=True))
+    if kind is dict or kind is OrderedDict:
+        return kind(zip(labels, children, strict=True))
     if labels is None:
         return kind(children) if kind is list or kind is tuple else kind(*children)
-    made = object.__new__(kind)
+    made = kind() if kind is SimpleNamespace else object.__new__(kind)
     for name, child in zip(labels, children, strict=True):
         object.__setattr__(made, name, child)
     return made
 
 
 def statics(shape: Shape) -> Iterator[object]:
-    """The objects that the description holds by identity."""
+    """The objects that the description holds as they are."""
     if shape is not None:
-        if isinstance(shape[1], Same):
-            yield shape[1].value
+        if shape[0] is None:
+            yield _held(shape[1][1])
         for child in shape[2]:
             yield from statics(child)
+
+
+def _held(label: object) -> object:
+    return label.value if isinstance(label, Same) else label

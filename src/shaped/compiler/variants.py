@@ -20,8 +20,8 @@ from shaped.errors import GradientError, TraceError
 class _Outside(Rule):
     def pull_back(self, *_: Any) -> Any:  # type: ignore[override]
         raise GradientError(
-            "cannot call backward inside jit through an argument that was computed from parameters outside it: "
-            "compute it inside the function, or detach it"
+            "cannot call backward inside jit through an argument that was computed from parameters "
+            "outside it: compute it inside the function, or detach it"
         )
 
 
@@ -29,7 +29,7 @@ _OUTSIDE = _Outside("argument")
 
 
 class Variant:
-    """Traces `function` on a call. `leaves` are the call's tensors and floats, and `tensors` all as tensors."""
+    """Traces `function` on a call. `leaves` are its tensors and floats, and `tensors` all as tensors."""
 
     def __init__(
         self,
@@ -63,7 +63,10 @@ class Variant:
             )
 
         self._returned = [type(x) if _is_traced(x) else x for x in returned]
-        self._is_single = self._result is None and isinstance(returned[0], Value)
+        self.is_single = self._result is None and isinstance(returned[0], Value)
+        self._is_flat = self._result == (tuple, None, (None,) * len(results)) and all(
+            isinstance(x, Value) for x in returned
+        )
         self._arguments = {x._record: at for at, x in enumerate(inputs) if x._record}
         self._shared = self._shared_leaves(tensors)
         positions = {x._data: at for at, x in enumerate(inputs)}
@@ -71,6 +74,8 @@ class Variant:
         self._pins = [
             (positions.get(node), cells.get(node), node, value) for node, value in trace.pinned.items()
         ]
+        # If this gives nothing true, there is no `objection`.
+        self.doubt = (lambda: True) if self._pins or self._arguments else self.guards.doubt
         self.compiled = Compiled(name, trace, inputs, [x._data for x in tensors], results)
 
     def _shared_leaves(self, tensors: Sequence[AnyTensor]) -> list[Record | None]:
@@ -79,8 +84,8 @@ class Variant:
 
     def objection(self, tensors: Sequence[AnyTensor]) -> str | None:
         """Why this variant does not fit a call with the right signatures, if it does not."""
-        if not self.guards.hold():
-            return self.guards.change()
+        if change := self.guards.change():
+            return change
         if self._arguments and self._shared_leaves(tensors) != self._shared:
             return "an argument is also a variable that the function reads"
         for position, cell, node, value in self._pins:
@@ -91,8 +96,8 @@ class Variant:
 
     def result(self, tensors: Sequence[AnyTensor], outputs: list[AnyTensor]) -> Any:
         """What the function returns, from the compiled outputs."""
-        if self._is_single:
-            return outputs[0]
+        if self._is_flat:
+            return tuple(outputs)
         remaining = iter(outputs)
         leaves = (
             kind

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from shaped.core.value import AnyTensor
 
@@ -61,6 +64,9 @@ class TracedFloat:
     def __pos__(self) -> TracedFloat:
         return self
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(float(self), dtype)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(float(self), name)
 
@@ -79,6 +85,8 @@ class TracedFloat:
         _reading(repr),
         _reading(format),
     )
+    __divmod__, __rdivmod__ = _reading(divmod), _reading(float.__rdivmod__)
+    __floor__, __ceil__, __trunc__ = _reading(math.floor), _reading(math.ceil), _reading(math.trunc)
     __eq__, __ne__ = _reading(operator.eq), _reading(operator.ne)
     __lt__, __le__ = _reading(operator.lt), _reading(operator.le)
     __gt__, __ge__ = _reading(operator.gt), _reading(operator.ge)

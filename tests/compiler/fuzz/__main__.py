@@ -29,7 +29,12 @@ def work(following, end, failures):
             failures.value += 1
             part, error = smallest(program)
             depth = 0 if str(error) and isinstance(error, AssertionError) else -3
-            print(part, "".join(traceback.format_exception(error, limit=depth)), sep="\n", flush=True)
+            print(
+                part,
+                "".join(traceback.format_exception(error, limit=depth, chain=False)),
+                sep="\n",
+                flush=True,
+            )
         following.value += 1
     faulthandler.cancel_dump_traceback_later()
 

@@ -49,6 +49,9 @@ def _against_eager(program, eager):
         got, wanted = compiled[name], eager[name]
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{name} has the wrong type"
         assert got.numpy().tobytes() == again[name].numpy().tobytes(), f"{name} changes between calls"
+        if program.use == "outside" and name.startswith("d") and len(program.results) > 1:
+            # Each result is differentiated alone, and (a - b) * inf is not a * inf - b * inf.
+            got = sh.where(got.isnan() & wanted.isinf(), wanted, got)
         slack = None if name in exact or "error" in eager else lambda name=name: spread()[name]
         _compare(f"compiled {name} against eager", got, wanted.numpy(), slack)
 
@@ -62,8 +65,9 @@ def _against_torch(program, eager):
             slack = lambda name=step.name, spread=spread: spread()[name]  # noqa: E731
             _compare(f"eager {step} against PyTorch", step.value, theirs[step.name], slack)
     spread = _spread(program, eager)
-    for name in eager.keys() & theirs.keys():
-        if name.startswith("d"):
+    for name in sorted(eager.keys() & theirs.keys()):
+        overflows = not eager[name].isfinite().all() and any(x.dtype is sh.f16 for x in program.variables)
+        if name.startswith("d") and not overflows:
             _compare(f"eager {name} against PyTorch", eager[name], theirs[name], lambda n=name: spread()[n])
 
 

@@ -397,7 +397,9 @@ def pooling(b):
         calls = [f"adaptive_{name}_pool2d({x}, {size})" for name in ("avg", "max")]
         calls += [f"interpolate({x}, {size}, mode={mode!r})" for mode in ("nearest", "bilinear")]
     call = b.choice(calls)
-    b.step(f"sh.{call}", f"F.{call}", rounds="max" not in call, tame=True)
+    # Tied maxima share the gradient here, and in PyTorch the first takes all.
+    ties = "max" in call and len(set(x.value.flatten().tolist())) < x.value.size
+    b.step(f"sh.{call}", None if ties else f"F.{call}", rounds="max" not in call, tame=True)
 
 
 @kind(2)

@@ -1,0 +1,244 @@
+"""Finds the Python state that a function can reach.
+
+From the function and its arguments, the walk follows the globals and closure variables that the code names,
+attributes whose names it mentions anywhere, and the items of containers. Guarding too much only costs
+another trace, so it errs on that side.
+"""
+
+import gc
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from shaped.compiler.guards.mentions import Mentions, mentions, names
+from shaped.compiler.guards.places import ABSENT, PLAIN, Place
+from shaped.core.cell import Cell
+from shaped.core.value import Record, Value
+
+# Their own globals never change, and their code holds no state of the user's.
+_SETTLED = frozenset({"shaped", "numpy", "typing_extensions", *sys.stdlib_module_names})
+# Settled, but their objects are there to hold the user's.
+_HOLDERS = frozenset({"shaped", "types", "argparse", "functools", "collections", "_thread"})
+_RANDOM = ("random", "numpy", "numpy.random")
+_NOT_IN_A_CALL = frozenset(
+    {"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__reduce__", "__deepcopy__"}
+)
+
+
+class Walk:
+    """`places` can be read natively, `probes` are functions to call, and `records` belong to tensors met."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self.places: list[Place] = []
+        self.probes: list[tuple[str, Callable[[], object]]] = []
+        self.records: set[Record] = set()
+        self._users = Mentions()
+        # The library's methods look only at objects of its own classes.
+        self._ours: set[str] = set()
+        self._seen: dict[int, object] = {}
+        self._watched: set[tuple[str, int, object]] = set()
+        self._owners: list[Any] = []
+        self._pending: list[tuple[object, str]] = [(root, "an argument") for root in roots]
+        while self._pending:
+            while self._pending:
+                self._visit(*self._pending.pop())
+            # The code just met may mention more attributes of objects met before.
+            self._anyones = self._ours | self._users.read | self._users.called | self._users.possible
+            self._inherited: dict[type, list[tuple[str, object]]] = {}
+            for owner in self._owners:
+                if isinstance(owner, type):
+                    self._class(owner)
+                elif isinstance(owner, ModuleType):
+                    self._module(owner)
+                else:
+                    self._instance(owner)
+
+    def _is_new(self, kind: str, holder: object, key: object) -> bool:
+        count = len(self._watched)
+        self._watched.add((kind, id(holder), key))
+        return len(self._watched) > count
+
+    def _watch(self, place: Place) -> None:
+        if self._is_new(*place[:3]):
+            self.places.append(place)
+            self._pending.append((place.read(), place.label))
+
+    def _visit(self, value: Any, label: str) -> None:
+        if isinstance(value, PLAIN) or value is ABSENT or id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        inner: Iterable[object] = ()
+        if isinstance(value, Value):
+            self.records.update([value._record] if value._record else [])
+        elif isinstance(value, FunctionType):
+            self._function(value)
+        elif isinstance(value, MethodType | BuiltinFunctionType):
+            inner = (value.__self__, getattr(value, "__func__", None))
+        elif str(type(value).__module__).startswith("shaped.compiler"):
+            inner = (getattr(value, "__wrapped__", None),)
+        elif isinstance(value, partial):
+            inner = (value.func, value.args, value.keywords)
+        elif isinstance(value, property | staticmethod | classmethod):
+            inner = (value.fget if isinstance(value, property) else value.__func__,)
+        elif isinstance(value, MappingProxyType):
+            inner = gc.get_referents(value)
+        elif isinstance(value, np.ndarray):
+            self.probes.append((label, value.tobytes))
+        elif isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
+            self.probes.append(("a random generator outside shaped", partial(_random_state, value)))
+        else:
+            inner = self._items(value, label)
+            if type(value).__module__ != "builtins" or isinstance(value, type | ModuleType):
+                self._owners.append(value)
+                inner = chain(inner, value.__mro__ if isinstance(value, type) else [type(value)])
+        self._pending += [(each, label) for each in inner]
+
+    def _items(self, value: Any, label: str) -> Iterable[object]:
+        """Watch a container, and give whatever in it is still to be visited."""
+        if isinstance(value, list | dict):
+            self._watch(Place("length", value, None, f"the length of {label}"))
+            for key in list(value) if isinstance(value, dict) else range(len(value)):
+                self._watch(Place("entry" if isinstance(value, dict) else "item", value, key, label))
+        elif isinstance(value, set | deque | bytearray):
+            self.probes.append((label, partial(tuple, value)))
+        return value if isinstance(value, set | deque | tuple | frozenset | dict) else ()
+
+    def _function(self, function: FunctionType) -> None:
+        package, code = _package(function.__globals__.get("__name__")), function.__code__
+        cells = [
+            Place("contents", cell, None, f"variable {name}")
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+            if name != "__class__"
+        ]
+        if package not in _SETTLED:
+            found = mentions(code)
+            self._users.include(found)
+            variables = (
+                list(function.__globals__) if "globals" in found.variables else sorted(found.variables)
+            )
+            for name in variables:
+                self._watch(Place("entry", function.__globals__, name, f"global {name}"))
+            for place in cells:
+                self._watch(place)
+            imported = [each for name in found.imported for each in (name, _package(name))]
+            self._pending += [(sys.modules.get(name), name) for name in imported]
+        elif hasattr(function, "__wrapped__"):
+            self._pending.append((function.__wrapped__, function.__name__))
+            if package != "shaped":
+                return
+        else:
+            self._pending += [(place.read(), place.label) for place in cells]
+            if package == "shaped" and "." in function.__qualname__:
+                self._ours |= names(code)
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        self._pending += [(each, f"a default of {function.__name__}") for each in defaults]
+        if package not in _SETTLED and vars(function):
+            self._owners.append(function)
+
+    def _module(self, module: ModuleType) -> None:
+        namespace = vars(module)
+        mentioned = self._users.read | self._users.called | self._users.possible
+        if _package(module.__name__) not in _SETTLED:
+            for name in sorted(namespace if self._users.reflection else mentioned & namespace.keys()):
+                if not name.startswith("__"):
+                    self._watch(Place("entry", namespace, name, f"{module.__name__}.{name}"))
+        elif module.__name__ in _RANDOM:
+            # NumPy loads its `random` on first use.
+            found = [getattr(module, name, None) for name in mentioned & {"random", *namespace}]
+            self._pending += [(each, module.__name__) for each in found if id(each) not in self._seen]
+
+    def _instance(self, owner: Any) -> None:
+        kind, users = type(owner), self._users
+        package = _package(kind.__module__)
+        if package in _SETTLED and package not in _HOLDERS and kind is not FunctionType:
+            return
+        namespace: dict[str, Any] = getattr(owner, "__dict__", {})
+        is_ours, everything = _is_ours(kind), bool(users.reflection) or package == "collections"
+        watched = [
+            name
+            for name, value in namespace.items()
+            if everything
+            or name in users.read
+            or name == "__wrapped__"
+            or (name in users.called and callable(value))
+            or (is_ours and (name in self._ours or _is_layer(value)))
+        ]
+        for name, default in self._defaults(kind):
+            if not isinstance(default, MemberDescriptorType):
+                # The instance may yet get a value of its own, as `training` does.
+                if name not in namespace and (name in users.called or not hasattr(default, "__get__")):
+                    watched.append(name)
+            elif self._is_new("slot", owner, name):
+                self.probes.append((f"{kind.__name__}.{name}", partial(getattr, owner, name, None)))
+                self._pending.append((getattr(owner, name, None), f"{kind.__name__}.{name}"))
+        if hasattr(owner, "__dict__"):
+            for name in (*watched, *sorted(users.possible)):
+                self._watch(Place("entry", namespace, name, f"{kind.__name__}.{name}"))
+            if is_ours or everything:
+                self._watch(Place("length", namespace, None, f"the attributes of a {kind.__name__}"))
+
+    def _defaults(self, kind: type) -> list[tuple[str, object]]:
+        """What a class offers its instances under the mentioned names."""
+        if kind not in self._inherited:
+            offered = {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
+            self._inherited[kind] = [
+                (name, value)
+                for name, value in offered.items()
+                if not name.startswith("__") and (name in self._anyones or self._users.reflection)
+            ]
+        return self._inherited[kind]
+
+    def _class(self, kind: type) -> None:
+        package = _package(kind.__module__)
+        if package in _SETTLED and package != "shaped":
+            return
+        # `vars` gives a view of the class's dict.
+        (namespace,) = gc.get_referents(vars(kind))
+        for name, value in list(namespace.items()):
+            if name.startswith("__"):
+                is_used = name not in _NOT_IN_A_CALL and callable(value)
+            else:
+                is_used = name in self._anyones or (package != "shaped" and bool(self._users.reflection))
+            if is_used and package != "shaped":
+                self._watch(Place("entry", namespace, name, f"{kind.__name__}.{name}"))
+            elif is_used and self._is_new("entry", namespace, name):
+                self._pending.append((value, name))
+        if package != "shaped":
+            for name, _ in self._defaults(kind):  # It may yet override what it inherits.
+                self._watch(Place("entry", namespace, name, f"{kind.__name__}.{name}"))
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_ours(kind: type) -> bool:
+    return any(_package(base.__module__) == "shaped" for base in kind.__mro__)
+
+
+def _is_layer(value: object) -> bool:
+    """Whether `model.parameters()` and the like could find something in an attribute without naming it."""
+    if isinstance(value, list | tuple | dict):
+        first = next(iter(value.values() if isinstance(value, dict) else value), None)
+        return not isinstance(first, list | dict) and _is_layer(first)
+    return isinstance(value, Cell) or (callable(value) and _is_ours(type(value)))
+
+
+def _random_state(generator: Any) -> str:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    return repr(generator.getstate() if isinstance(generator, random.Random) else generator.get_state()[1:])

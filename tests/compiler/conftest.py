@@ -1,0 +1,16 @@
+import pytest
+
+from shaped.compiler import jit
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that grows by one whenever any jitted function is traced."""
+    made, original = [], jit.Variant
+
+    def counted(*args):
+        made.append(None)
+        return original(*args)
+
+    monkeypatch.setattr(jit, "Variant", counted)
+    return made
