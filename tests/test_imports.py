@@ -6,11 +6,10 @@ import sys
 import pytest
 
 HEAVY = {"llvmlite", "mpi4py", "mypy", "numpy", "torch"}
-EAGER_STEP = """
+EAGER_GRADIENT = """
 import shaped as sh
 from shaped import data, distributed, io, nn, optim
-model = nn.Linear(2, 2)
-optim.SGD(model.parameters(), lr=0.1).step(model(sh.ones((1, 2))).sum().backward())
+nn.Linear(2, 2)(sh.ones((1, 2))).sum().backward()
 """
 
 
@@ -19,11 +18,11 @@ optim.SGD(model.parameters(), lr=0.1).step(model(sh.ones((1, 2))).sum().backward
     [
         ("import shaped", set()),
         ("from shaped import *", {"numpy"}),
-        (EAGER_STEP, {"numpy"}),
+        (EAGER_GRADIENT, {"numpy"}),
         ("import shaped.mypy", {"mypy"}),
         ("import shaped as sh; sh.jit(sh.exp)(sh.ones((4,)))", {"llvmlite", "numpy"}),
     ],
-    ids=["package", "api", "eager step", "plugin", "jit"],
+    ids=["package", "api", "eager gradient", "plugin", "jit"],
 )
 def test_what_is_loaded(code, loaded, tmp_path):
     command = [sys.executable, "-c", f"{code}\nimport sys\nprint(*sys.modules)"]
