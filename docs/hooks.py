@@ -7,8 +7,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import shaped
+from shaped import markers
 
 DOCS = Path(__file__).parent
+# The markers are aliases, whose definitions would tell a reader nothing.
+DESCRIBED_BY_HAND = {"Tensor", *markers.__all__}
 
 
 def on_config(config):
@@ -48,6 +51,5 @@ def _functions():
 
 
 def _classes():
-    # `L` is `typing.Literal`, which has no source here to describe.
-    names = [name for name in shaped.__all__ if not _is_function(name) and name not in ("L", "Tensor")]
+    names = [name for name in shaped.__all__ if not _is_function(name) and name not in DESCRIBED_BY_HAND]
     return "\n".join(_entry(name, 2) for name in names)
