@@ -5,8 +5,9 @@ from shaped.autograd.explain import explain, to_graphviz
 from shaped.autograd.gradients import Gradients
 from shaped.autograd.transforms import grad, value_and_grad
 from shaped.compiler.jit import Jitted, jit
+from shaped.contracts.decorator import typechecked
 from shaped.core.device import Device
-from shaped.core.modes import no_grad
+from shaped.core.modes import no_compile, no_grad
 from shaped.core.threads import get_num_threads, set_num_threads
 from shaped.dtypes import (
     DType,
@@ -321,6 +322,7 @@ __all__ = [
     "nan_to_num",
     "ne",
     "neg",
+    "no_compile",
     "no_grad",
     "nonzero",
     "normal",
@@ -391,6 +393,7 @@ __all__ = [
     "try_lt",
     "try_ne",
     "try_reshape_like",
+    "typechecked",
     "u8",
     "u16",
     "u32",

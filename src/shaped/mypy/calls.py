@@ -93,7 +93,7 @@ class Call:
         return self.finished(self.signature.copy_modified(arg_types=formals, ret_type=result, variables=[]))
 
     def spelled(self, result: Type, *, certain: bool = True) -> Type:
-        """`result` as its surroundings spell it. If it is `certain` and they expect another, that is an error."""
+        """`result` as its surroundings spell it. If it is `certain`, another shape is an error."""
         expected = [self.checker.expr_checker.type_context[-1], *self.checker.return_types[-1:]]
         result = respell(result, expected, self.translator)
         annotation = assignments_in(self.checker.tree).annotation_over(self.node, expected[-1])

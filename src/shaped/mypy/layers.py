@@ -1,4 +1,4 @@
-"""Checks the library's layers. A constructor stores its sizes in type parameters, and a call reads them back."""
+"""Checks the library's layers. A constructor stores sizes in type parameters, and a call reads them."""
 
 from collections.abc import Callable
 from functools import cache, partial

@@ -13,19 +13,9 @@ from typing import NamedTuple
 from shaped import dtypes
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, ShapeError
-from shaped.mypy.values import (
-    ANY_DTYPE,
-    DTypeVariable,
-    Either,
-    Opaque,
-    Repeated,
-    StaticDType,
-    StaticTensor,
-    UnknownFloat,
-    is_dim,
-    parts,
-)
+from shaped.mypy.values import Either, Opaque, Repeated, StaticTensor, UnknownFloat, is_dim, parts
 from shaped.shapes.dims import DYNAMIC, Dim, Dims, Undecided, variable, variables
+from shaped.shapes.dtype_solving import ANY_DTYPE, DTypeVariable, StaticDType
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
 from shaped.shapes.types import TensorType
 
@@ -39,7 +29,7 @@ _FEWEST_ITEMS = 2
 
 
 class Outcome(NamedTuple):
-    """A rule's result. It is gradual when its dynamic dims reflect the checker's ignorance, not the program."""
+    """A rule's result. It is gradual when its dynamic dims reflect only the checker's ignorance."""
 
     value: object
     gradual: bool
@@ -228,7 +218,7 @@ class _Trial:
 
 
 def _join(first: object, second: object, steps: Dim = DYNAMIC) -> object:
-    """What two results share. A size that grew with one more item of a list grows by as much for `steps` more."""
+    """What two results share. A size that grew with one more item of a list grows so `steps` times."""
     if first == second:
         return first
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):

@@ -9,8 +9,8 @@ from mypy.types import Instance, Type, get_proper_type
 from shaped.errors import DTypeError, ShapeError
 from shaped.mypy import names
 from shaped.mypy.translation import Translator
-from shaped.mypy.values import DTypeVariable
 from shaped.shapes.dims import DYNAMIC
+from shaped.shapes.dtype_solving import DTypeVariable
 from shaped.shapes.solving import Expectation, Solution, Variadic
 
 
@@ -36,6 +36,6 @@ def conformed(result: Type, annotation: Type, translator: Translator) -> Type:
         ):
             raise ShapeError(
                 f"the result must be {required.shape}, not {found.shape}: "
-                "a size is known only at run time; use .checked[Shape[...]]()"
+                "a size is known only at run time; use .checked[...]()"
             )
     return annotation

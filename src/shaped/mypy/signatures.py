@@ -41,8 +41,9 @@ from shaped.mypy.queries import (
     walk,
 )
 from shaped.mypy.translation import ANY, identity
-from shaped.mypy.values import DTypeVariable, StaticDType, StaticTensor, is_dim, is_pattern
+from shaped.mypy.values import StaticTensor, is_dim, is_pattern
 from shaped.shapes.dims import DYNAMIC
+from shaped.shapes.dtype_solving import DTypeExpectation, DTypeVariable, solve_dtypes
 from shaped.shapes.polynomials import Variable
 from shaped.shapes.solving import Expectation, Solution, Variadic
 
@@ -88,7 +89,7 @@ def specialize(call: Call, *, admit_dynamic: bool = False, silent: bool = False)
 
 
 def _with_own_unknowns(signature: CallableType) -> tuple[CallableType, list[TypeVarLikeType]]:
-    """Rename the variables that stand for sizes and dtypes: a recursive call's arguments use the same ones."""
+    """Rename the variables of sizes and dtypes: a recursive call's arguments use the same ones."""
     in_tensors = {each.id for part in walk(signature) if is_tensor(part) for each in variables_in(part)}
     renamed = {
         each.id: each.copy_modified(id=TypeVarId(each.id.raw_id, namespace=_OWN + each.id.namespace))
@@ -108,7 +109,7 @@ class _Matcher:
         self._translator = call.translator
         self._unknowns = {identity(unknown): unknown for unknown in unknowns}
         self._shapes: list[Expectation] = []
-        self._dtypes: list[tuple[str, StaticDType, StaticDType]] = []
+        self._dtypes: list[DTypeExpectation] = []
 
     def check_parameter(self, position: int, formal: Type) -> bool:
         """Whether the plugin has taken over checking the parameter's shapes."""
@@ -163,7 +164,9 @@ class _Matcher:
         if isinstance(wanted, TypeType):
             dtype = self._translator.read(given)
             if isinstance(dtype, type | DTypeVariable):
-                self._dtypes.append((subject, self._translator.read_dtype(wanted.item), dtype))
+                self._dtypes.append(
+                    DTypeExpectation(subject, self._translator.read_dtype(wanted.item), dtype)
+                )
             return True
         if isinstance(wanted, TupleType):
             return self._match_tuple(subject, wanted, given, expression)
@@ -239,7 +242,7 @@ class _Matcher:
         return None
 
     def _match_tensor(self, subject: str, wanted: StaticTensor, given: StaticTensor) -> None:
-        self._dtypes.append((subject, wanted.dtype, given.dtype))
+        self._dtypes.append(DTypeExpectation(subject, wanted.dtype, given.dtype))
         self._shapes.append(Expectation(subject, wanted.shape, given.shape))
 
     def solve(self, admit_dynamic: bool) -> dict[TypeVarId, Type]:
@@ -248,7 +251,7 @@ class _Matcher:
         values: dict[Variable | Variadic | DTypeVariable, object] = {}
         values.update(solution.sizes.items())
         values.update(solution.variadics.items())
-        values.update(self._solve_dtypes().items())
+        values.update(solve_dtypes(self._dtypes, self._is_unknown).items())
         return {
             self._unknowns[key.name, key.scope].id: self._translator.write(value)
             for key, value in values.items()
@@ -257,33 +260,9 @@ class _Matcher:
     def _is_unknown(self, candidate: Variable | Variadic | DTypeVariable) -> bool:
         return (candidate.name, candidate.scope) in self._unknowns
 
-    def _solve_dtypes(self) -> dict[DTypeVariable, StaticDType]:
-        solved: dict[DTypeVariable, StaticDType] = {}
-        for subject, wanted, given in self._dtypes:
-            if isinstance(given, DTypeVariable) and not given.name:
-                continue
-            if (
-                isinstance(wanted, DTypeVariable)
-                and wanted not in solved
-                and (not wanted.name or self._is_unknown(wanted))
-            ):
-                if not set(given.choices if isinstance(given, DTypeVariable) else [given]) <= set(
-                    wanted.choices
-                ):
-                    raise DTypeError(
-                        f"{subject} must be one of {', '.join(map(repr, wanted.choices))}, not {given!r}"
-                    )
-                if wanted.name:
-                    solved[wanted] = given
-                continue
-            required = solved.get(wanted, wanted) if isinstance(wanted, DTypeVariable) else wanted
-            if required != given:
-                raise DTypeError(f"{subject} must be {required!r}, not {given!r}")
-        return solved
-
 
 def _of_callee(signature: CallableType) -> str:
-    """` of "Classifier"` or ` of "Model.encode"`, from mypy's `__call__ of Classifier` or `encode of Model`."""
+    """` of "Classifier"` or ` of "Model.encode"`, from mypy's `encode of Model`."""
     if not signature.name:
         return ""
     method, _, owner = signature.name.partition(" of ")

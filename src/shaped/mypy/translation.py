@@ -32,19 +32,10 @@ from shaped import dtypes
 from shaped.dtypes import DType
 from shaped.mypy import names
 from shaped.mypy.queries import is_arithmetic, is_size_variable, is_tensor
-from shaped.mypy.values import (
-    ANY_DTYPE,
-    DTypeVariable,
-    Either,
-    Opaque,
-    Repeated,
-    StaticDType,
-    StaticTensor,
-    UnknownFloat,
-    is_dim,
-)
+from shaped.mypy.values import Either, Opaque, Repeated, StaticTensor, UnknownFloat, is_dim
 from shaped.shapes import arithmetic
 from shaped.shapes.dims import DYNAMIC, Dim, Symbolic, variable
+from shaped.shapes.dtype_solving import ANY_DTYPE, DTypeVariable, StaticDType
 from shaped.shapes.polynomials import Atom, Monomial, Polynomial, Variable
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
 

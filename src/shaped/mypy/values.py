@@ -6,29 +6,11 @@ list of values. A `Variadic` in a tuple stands for several items.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Final, TypeAlias, TypeGuard
+from typing import Final, TypeGuard
 
-from shaped import dtypes
-from shaped.dtypes import DType
 from shaped.shapes.dims import DYNAMIC, Dim, Symbolic
+from shaped.shapes.dtype_solving import ANY_DTYPE, StaticDType
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
-
-
-@dataclass(frozen=True)
-class DTypeVariable:
-    """One of several dtypes. With no name it is gradual, and agrees with every other."""
-
-    name: str
-    scope: str
-    choices: tuple[type[DType], ...]
-
-    def __repr__(self) -> str:
-        return self.name or "?"
-
-
-ANY_DTYPE: Final = DTypeVariable("", "", dtypes.ALL)
-
-StaticDType: TypeAlias = type[DType] | DTypeVariable
 
 
 @dataclass(frozen=True)

@@ -145,8 +145,8 @@ def floor_divide(numerator: Polynomial, denominator: Polynomial) -> Polynomial:
         return ZERO
     if (cancelled := _cancel(numerator, denominator)) != (numerator, denominator):
         return floor_divide(*cancelled)
-    for term in numerator:
-        # (a // b + c) // d is (a + b*c) // (b*d), so that strided layers do not nest.
+    for term in numerator if all(coefficient > 0 for _, coefficient in denominator) else ():
+        # For d > 0, (a // b + c) // d is (a + b*c) // (b*d), so that strided layers do not nest.
         if isinstance(inner := as_atom((term,)), Quotient):
             others = multiply(subtract(numerator, (term,)), inner.denominator)
             if not any(isinstance(atom, Quotient) for atom in atoms(others)):

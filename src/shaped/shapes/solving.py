@@ -61,6 +61,7 @@ class Solution:
         self.sizes: dict[Variable, Dim] = {}
         self.variadics: dict[Variadic, Pattern] = {}
         self._is_unknown = is_unknown
+        self._unsolved: dict[Dim, Dim] = {}
 
     def solve(self, expectations: Sequence[Expectation], *, admit_dynamic: bool = True) -> None:
         """Bind what the expectations determine and check the rest, or raise `ShapeError`.
@@ -78,11 +79,16 @@ class Solution:
                 expected = self._evaluate(equation.expected)
             except ZeroDivisionError:
                 raise self._mismatch(equation.source, f"{equation.expected} divides by zero") from None
+            if expected is DYNAMIC and equation.expected is not DYNAMIC:
+                # `H*K` tells neither H nor K, but is the same size wherever it occurs.
+                expected = self._unsolved[equation.expected] = merge(
+                    self._unsolved.get(equation.expected, DYNAMIC), equation.actual
+                )
             if differ(expected, equation.actual):
                 cause = f"axis {equation.axis} is {equation.actual}, not {expected}"
                 raise self._mismatch(equation.source, cause)
             if not admit_dynamic and equation.actual is DYNAMIC and isinstance(equation.expected, int):
-                cause = f"axis {equation.axis} is known only at run time; use .checked[Shape[...]]()"
+                cause = f"axis {equation.axis} is known only at run time; use .checked[...]()"
                 raise self._mismatch(equation.source, cause)
 
     def apply(self, pattern: Pattern) -> Pattern:

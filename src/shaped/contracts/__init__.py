@@ -1,0 +1,1 @@
+"""`typechecked`: the annotations that mypy checks, checked on each call."""
