@@ -129,7 +129,8 @@ def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float 
         raise ValueError(f"cannot add {count} tokens to {len(prompt)}: the model holds {model.capacity}")
     tokens = sh.tensor(list(prompt), i64).checked[Shape[int]]()
     # The prompt is read once, so compiling for its length would not pay.
-    token, position = advance(model, tokens, sh.arange(len(prompt)), temperature)
+    with sh.no_compile():
+        token, position = advance(model, tokens, sh.arange(len(prompt)), temperature)
     for made in range(count):
         if made:
             token, position = decode(model, token, position, temperature)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from shaped.core.modes import recording, tracer
+from shaped.core.modes import compiling, recording, tracer
 from shaped.core.native import NATIVE_FROM, native_runner
 from shaped.core.op import Derivative, Rule
 from shaped.core.replay import replayed
@@ -26,7 +26,7 @@ def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _e
 
     def decorate(function: F) -> F:
         def run_in_full(*args: Any) -> Any:
-            if tracer.get() is not None or work(*args) < NATIVE_FROM:
+            if tracer.get() is not None or work(*args) < NATIVE_FROM or not compiling.get():
                 return function(*args)
             return native_runner()(function, args)[0]
 

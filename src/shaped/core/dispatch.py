@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shaped.core.device import CPU, Array, numpy_dtype
-from shaped.core.modes import recording, tracer
+from shaped.core.modes import compiling, recording, tracer
 from shaped.core.native import NATIVE_FROM, native_runner
 from shaped.core.op import Kernel, Op, Plan
 from shaped.core.signature import Signature, signature
@@ -30,19 +30,22 @@ def apply(op: Op, inputs: tuple[AnyTensor, ...], *params: Any) -> AnyTensor:
     if len(inputs) == 2:
         x, y = inputs
         key: tuple[Any, ...] = (params, x._signature, y._signature)
-        result, kernel, differentiable, _ = op.plans.get(key) or plan(op, key)
+        result, fastest, differentiable, plain = op.plans.get(key) or plan(op, key)
         tracked = x._record or y._record
+        kernel = fastest if fastest is plain or compiling.get() else plain
         data = quiet.copy().run(kernel, x._data, y._data) if active is None else None
     elif len(inputs) == 1:
         x = inputs[0]
         key = (params, x._signature)
-        result, kernel, differentiable, _ = op.plans.get(key) or plan(op, key)
+        result, fastest, differentiable, plain = op.plans.get(key) or plan(op, key)
         tracked = x._record
+        kernel = fastest if fastest is plain or compiling.get() else plain
         data = quiet.copy().run(kernel, x._data) if active is None else None
     else:
         key = (params, *[x._signature for x in inputs])
-        result, kernel, differentiable, _ = op.plans.get(key) or plan(op, key)
+        result, fastest, differentiable, plain = op.plans.get(key) or plan(op, key)
         tracked = next((x._record for x in inputs if x._record), None)
+        kernel = fastest if fastest is plain or compiling.get() else plain
         data = quiet.copy().run(kernel, *[x._data for x in inputs]) if active is None else None
     if active is not None:
         data = active.apply(op, inputs, params, result)

@@ -1,4 +1,4 @@
-"""The two things that change what an op does: whether gradients are recorded, and whether `jit` traces."""
+"""What changes how an op runs: whether gradients are recorded, `jit` traces, and large calls compile."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ class Tracer(Protocol):
 
 
 recording: ContextVar[bool] = ContextVar("recording", default=True)
+compiling: ContextVar[bool] = ContextVar("compiling", default=True)
 tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
@@ -61,4 +62,20 @@ def no_grad() -> Iterator[None]:
     False
     """
     with setting(recording, False):
+        yield
+
+
+@contextmanager
+def no_compile() -> Iterator[None]:
+    """Leave large eager ops to NumPy in this block or decorated function, where shapes will not come again.
+
+    Outside it they are compiled on their first call with each shape. Results may differ in their last bits.
+    It has no effect on `jit`.
+
+    >>> import shaped as sh
+    >>> with sh.no_compile():
+    ...     sh.zeros((1000, 256)).softmax().max().item()
+    0.00390625
+    """
+    with setting(compiling, False):
         yield

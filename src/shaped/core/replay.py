@@ -9,7 +9,7 @@ from typing import Any
 
 from shaped.core.device import Array
 from shaped.core.dispatch import plan, quiet, run_kernel
-from shaped.core.modes import recording, setting, tracer
+from shaped.core.modes import compiling, recording, setting, tracer
 from shaped.core.op import Kernel, Op, on_kernel_change
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor, Placeholder, Value, wrap
@@ -50,7 +50,8 @@ class _Script:
         if result.size <= LARGEST_CONSTANT and not any(isinstance(each, _Slot) for each in arrays):
             return run_kernel(op, signatures, params, arrays)
         operands, target = [*map(self._number, arrays)], self._slot()
-        self._steps.append((plan(op, (params, *signatures))[1], target.number, operands))
+        _, fastest, _, plain = plan(op, (params, *signatures))
+        self._steps.append((fastest if compiling.get() else plain, target.number, operands))
         return target
 
     def run(self, arrays: list[Array]) -> Array:
@@ -78,7 +79,8 @@ def replayed(
     def call(*args: Any) -> AnyTensor:
         if tracer.get() is not None:
             return otherwise(*args)
-        parts, arrays = [], []
+        parts: list[object] = [compiling.get()]
+        arrays = []
         for each in args:
             if isinstance(each, Value):
                 if each._record is not None and recording.get():

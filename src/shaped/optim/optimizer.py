@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from shaped.autograd.gradients import Gradients
 from shaped.core.conversion import constant
 from shaped.core.device import CPU
-from shaped.core.modes import tracer, untraced
+from shaped.core.modes import compiling, tracer, untraced
 from shaped.core.native import native_runner
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature, signature
@@ -124,7 +124,7 @@ class Optimizer(Stateful, ABC, Generic[S]):
 
     def _update(self, gradients: Gradients) -> None:
         writes: list[Write] = []
-        is_eager = tracer.get() is None
+        compiles = tracer.get() is None and compiling.get()
         for group in self.param_groups:
             rate = current(self._lr) if group.lr_scale == 1 else self._lr * group.lr_scale
             for parameter, state in zip(group.parameters, group.states, strict=True):
@@ -133,7 +133,7 @@ class Optimizer(Stateful, ABC, Generic[S]):
                     tensors = map(current, (gradients[parameter], *cells))
                     arguments = (type(self), group.settings, tuple(state), rate, *tensors)
                     # Steps repeat, so one pass of native code pays at any size.
-                    native = is_eager and parameter._signature.device is CPU
+                    native = compiles and parameter._signature.device is CPU
                     values = native_runner()(_stepped, arguments) if native else _stepped(*arguments)
                     writes += zip(cells, values, strict=True)
         assign_together(writes)
