@@ -39,6 +39,7 @@ class Trace:
         # Sources whose values Python has looked at.
         self.pinned: dict[Node, bytes] = {}
         self._known: dict[object, Node] = {}
+        self._first_equal: dict[Node, Node] = {}
 
     def source(self, signature: Signature, example: Array) -> Node:
         node = self._added(Node(signature))
@@ -68,16 +69,17 @@ class Trace:
         if op.expansion and not op.alternative([each.signature for each in operands], params):
             with no_grad():
                 return self.node(op.expansion(*inputs, *params))
-        key = (op, operands, params)
-        if key in self._known:
-            return self._known[key]
+        key = (op, tuple([self._first_equal.get(each, each) for each in operands]), params)
+        earlier = self._known.get(key)
+        is_shared = not op.elementwise or result.size <= LARGEST_SHARED
+        if earlier and (is_shared or earlier.may_raise):
+            return earlier
         node = Node(result, op, operands, params, _user_line())
         if node.may_raise:
             self.checks.append(node)
         elif op.elementwise and all(isinstance(each, Literal) for each in operands):
             return self._literal(result, evaluate([node], {})[node])
-        if not op.elementwise or node.may_raise or result.size <= LARGEST_SHARED:
-            self._known[key] = node
+        self._first_equal[node] = self._known.setdefault(key, node)
         return self._added(node)
 
     def read(self, cell: Cell) -> Node:
@@ -103,6 +105,7 @@ class Trace:
         """Let go of the arguments and the cells' arrays."""
         self.examples.clear()
         self._known.clear()
+        self._first_equal.clear()
 
     def _pin(self, node: Node) -> None:
         for each in ancestors([node]):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 
 class Type(NamedTuple):
@@ -73,12 +73,22 @@ def as_value(index: Index, type: Type = I64) -> Value:
     return index if isinstance(index, Value) else constant(type, index)
 
 
+class Subroutine(Protocol):
+    """A hashable description of a function with no result. A module holds equal ones once."""
+
+    @property
+    def parameters(self) -> Sequence[Type]: ...
+
+    def emit(self, code: Function) -> None: ...
+
+
 class Module:
     """Functions that are compiled together."""
 
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
         self.functions: list[Function] = []
+        self.subroutines: dict[Subroutine, str] = {}
 
     def function(self, name: str, result: Type, parameters: Sequence[Type], convention: str = "") -> Function:
         self.functions.append(Function(self, name, result, parameters, convention))
@@ -163,6 +173,19 @@ class Function:
         target = f"@{callee}" if isinstance(callee, str) else callee.name
         return self._emit(result, f"call {result} {target}({', '.join(map(str, arguments))})")
 
+    def invoke(self, subroutine: Subroutine, *arguments: Index) -> None:
+        names = self.module.subroutines
+        if subroutine not in names:
+            names[subroutine] = f"subroutine{len(names)}"
+            code = self.module.function(names[subroutine], VOID, subroutine.parameters, "private")
+            subroutine.emit(code)
+            code.finish()
+        self.call(names[subroutine], VOID, *map(as_value, arguments))
+
+    def opaque(self, value: Value) -> Value:
+        """The same value, hidden from the analysis of loops, which takes long over many addresses."""
+        return self._emit(value.type, f"freeze {value}")
+
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """Call an intrinsic whose result has the type of its first argument."""
         return self.call(f"llvm.{name}.{arguments[0].type.suffix}", arguments[0].type, *arguments)
@@ -239,7 +262,7 @@ class Function:
         self._emit(VOID, f"store {value}, {pointer}, align {_alignment(value.type)}")
 
     def prefetch(self, pointer: Value) -> None:
-        self.call("llvm.prefetch.p0", VOID, pointer, constant(I32, 0), constant(I32, 3), constant(I32, 1))
+        self.call("llvm.prefetch.p0", VOID, pointer, constant(I32, 0), constant(I32, 2), constant(I32, 1))
 
     def atomic_load(self, pointer: Value) -> Value:
         return self._emit(I64, f"load atomic i64, {pointer} seq_cst, align 8")

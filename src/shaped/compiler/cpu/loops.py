@@ -177,9 +177,9 @@ class _Emitter:
     def _hoist(self, point: Point, loop: int) -> None:
         """Emit the steps that stay the same from `loop` inwards."""
         for position, step in enumerate(self.steps):
-            if step.kind != "store" and position not in self.after_reduction:
-                if max(self.used[position], default=-1) < loop:
-                    point.value(position)
+            is_steady = max(self.used[position], default=-1) < loop
+            if is_steady and step.kind != "store" and position not in self.after_reduction:
+                point.value(position)
 
     def _walk(self, point: Point, loop: int, turns: Index, carried: list[Value], body: Body) -> list[Value]:
         """`body` over `turns` of a loop. A run-time count is whole blocks, or else ends where the loop does."""

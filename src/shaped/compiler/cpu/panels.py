@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
+from shaped.compiler.cpu.transposition import Transposition
 from shaped.compiler.ir.nests import Sizes
 
 
@@ -118,36 +119,32 @@ class Pack:
 
     def _copy(self, code: Function, source: Value, target: Value, width: int, count: int) -> None:
         """`count` turns of the innermost depth loop, for a tile of which `width` elements exist."""
-        scalar, tile, zero = self.scalar, self.panels.tile, constant(Type(self.scalar), 0)
+        scalar, tile, lanes = self.scalar, self.panels.tile, self.lanes
         across, down = self.strides[-1 - len(self.depth)], self.strides[-1]
+        # Whole squares are turned in registers, and what is left goes line by line.
+        squares = width - width % lanes if across != 1 and down == 1 and count == lanes else 0
 
-        def read(lanes: int, turn: int, lane: int) -> Value:
-            return code.load(Type(scalar, lanes), code.offset(source, scalar, turn * down + lane * across))
+        def square(first: Index) -> None:
+            origin = code.offset(source, scalar, code.scale(first, across))
+            code.invoke(
+                Transposition(Type(scalar, lanes)), origin, across, code.offset(target, scalar, first), tile
+            )
 
-        for first in range(0, tile, self.lanes):
-            room, present = min(self.lanes, tile - first), range(first, min(first + self.lanes, width))
-            if not present:
-                continue
-            if across == 1:
-                lines = [read(len(present), turn, first) for turn in range(count)]
-            elif down == 1 and min(count, len(present)) > self.lanes // 2:
-                square = [code.widen(read(count, 0, lane), self.lanes, zero) for lane in present]
-                square += [code.splat(zero, self.lanes)] * (self.lanes - len(present))
-                lines = [code.shuffle(line, range(room)) for line in transposed(code, square)[:count]]
-            else:
-                lines = [code.pack([read(1, turn, lane) for lane in present]) for turn in range(count)]
-            for turn, line in enumerate(lines):
-                code.store(code.widen(line, room, zero), code.offset(target, scalar, turn * tile + first))
+        def line(turn: Index) -> None:
+            origin = code.opaque(code.offset(source, scalar, code.scale(turn, down)))
+            packed = code.opaque(code.offset(target, scalar, code.scale(turn, tile)))
+            for first in range(squares, width, lanes):
+                present = range(first, min(first + lanes, width))
+                if across == 1:
+                    part = code.load(Type(scalar, len(present)), code.offset(origin, scalar, first))
+                else:
+                    part = code.pack(
+                        [code.load(Type(scalar), code.offset(origin, scalar, x * across)) for x in present]
+                    )
+                padded = code.widen(part, min(lanes, tile - first), constant(Type(scalar), 0))
+                code.store(padded, code.offset(packed, scalar, first))
 
-
-def transposed(code: Function, square: Sequence[Value]) -> list[Value]:
-    """Rows as columns, for a power of two of them. Each round swaps one bit of row and lane number."""
-    rows, size = list(square), len(square)
-    bit = size
-    while bit := bit // 2:
-        low = [lane - bit + size if lane & bit else lane for lane in range(size)]
-        high = [lane + size if lane & bit else lane + bit for lane in range(size)]
-        for row in (row for row in range(size) if not row & bit):
-            first, second = rows[row], rows[row + bit]
-            rows[row], rows[row + bit] = code.shuffle(first, low, second), code.shuffle(first, high, second)
-    return rows
+        if squares:
+            code.each((0, squares, lanes), square)
+        if squares < width:
+            code.each((0, count, 1), line)

@@ -90,8 +90,15 @@ class _ProductPlan:
         self._per_block = self._panels_per_block(tasks)
         self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
+        prefetches = 1 in self.packs and self.is_constant(1) and sides[1].step not in shared
         self.routine = Product(
-            anonymous(nest), kernel.kept, self._lanes, (rows, columns), self._blocked, self._per_block
+            anonymous(nest),
+            kernel.kept,
+            self._lanes,
+            (rows, columns),
+            self._blocked,
+            self._per_block,
+            prefetches,
         )
 
     def is_constant(self, which: int) -> bool:

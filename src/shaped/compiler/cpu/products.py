@@ -12,12 +12,11 @@ from shaped.compiler.codegen.points import Point
 from shaped.compiler.codegen.symbol import Symbol, register_type
 from shaped.compiler.cpu.loops import start
 from shaped.compiler.cpu.panels import Panels, advanced
+from shaped.compiler.cpu.tiles import Tile
 from shaped.compiler.cpu.tiling import Side
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
+from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
-
-# Turns of the innermost reduced loop in each pass, and the most that are written out with no loop at all.
-UNROLL, FULLY_UNROLLED = 4, 5
 
 
 class Operand(NamedTuple):
@@ -31,7 +30,8 @@ class Operand(NamedTuple):
 class Product:
     """A unit of the grid is one batch, and a block of `per_block` panels of the operand `blocked`.
 
-    The block stays in the L2 cache while each panel of the other operand passes over it.
+    The block stays in the L2 cache while each panel of the other operand passes over it. If it
+    `prefetches`, packed columns that are still in memory load while earlier ones are in use.
     """
 
     nest: Nest
@@ -40,6 +40,7 @@ class Product:
     operands: tuple[Operand, Operand]
     blocked: int
     per_block: int
+    prefetches: bool
 
     @property
     def accesses(self) -> int:
@@ -124,67 +125,51 @@ class _Emitter:
 
         def over_block(index: Index) -> None:
             passing = panel(1 - blocked, index)
-            code.each(
-                span, lambda own: self._tile(point, *[panel(blocked, own), passing][:: 1 - 2 * blocked])
-            )
+
+            def tile(own: Index) -> None:
+                rows, columns = [panel(blocked, own), passing][:: 1 - 2 * blocked]
+                self._tile(point, rows, columns, self._ahead(columns, index if blocked else own, span[0]))
+
+            code.each(span, tile)
 
         code.each((0, self.panels[1 - blocked].count, 1), over_block)
 
-    def _tile(self, point: Point, rows: _Panel, columns: _Panel) -> None:
-        def of_width(width: int) -> None:
-            self.panels[0].by_size(
-                self.code, rows.start, lambda height: self._accumulate(rows, columns, height, width)
+    def _ahead(self, columns: _Panel, row_panel: Index, block_start: Index) -> Value:
+        """Where a tile starts to prefetch: the tiles of a column each take a part of the next block's panel."""
+        if not self.product.prefetches:
+            return columns.address
+        code, panel_size = self.code, self.depth.size * self.columns.side.tile
+        part = self.depth.size * ALIGNMENT // self.dtype.itemsize
+        number = row_panel if self.product.blocked else code.binary("sub", as_value(row_panel), block_start)
+        start = code.intrinsic(
+            "smin", as_value(code.scale(number, part)), as_value(max(0, panel_size - part))
+        )
+        distance = panel_size * (self.product.per_block if self.product.blocked else 1)
+        return code.offset(columns.address, self.scalar, code.add(start, distance))
+
+    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: Value) -> None:
+        row_stride = 1 if self.rows.packed else self._strides(self.rows.side)[self.rows.side.loops[-1]]
+        singles, vectors = self.depth.all_strides
+
+        def accumulate(height: int, width: int) -> None:
+            loaded = width + -width % self.vector.width if self.columns.packed else width
+            tile = Tile(
+                self.vector,
+                height,
+                loaded,
+                row_stride,
+                self.columns.side.tile,
+                self.depth.extents,
+                (singles, vectors),
+                self.product.prefetches,
             )
+            self.code.invoke(tile, rows.address, columns.address, self.spill, ahead)
+
+        def of_width(width: int) -> None:
+            self.panels[0].by_size(self.code, rows.start, lambda height: accumulate(height, width))
             self._epilogue(point.at(rows.indices | columns.indices), rows.start, width)
 
         self.panels[1].by_size(self.code, columns.start, of_width)
-
-    def _accumulate(self, rows: _Panel, columns: _Panel, height: int, width: int) -> None:
-        """Compute a tile in registers, and leave it in `spill`."""
-        code, lanes, scalar, extents = self.code, self.product.lanes, self.scalar, self.depth.extents
-        row_stride = 1 if self.rows.packed else self._strides(self.rows.side)[self.rows.side.loops[-1]]
-        starts = range(0, width, lanes)
-
-        def turn(singles: Value, vectors: Value, totals: list[Value]) -> list[Value]:
-            loaded = []
-            for first in starts:
-                present = lanes if self.columns.packed else min(lanes, width - first)
-                part = code.load(Type(scalar, present), code.offset(vectors, scalar, first))
-                loaded.append(code.widen(part, lanes, constant(Type(scalar), 0)))
-            following: list[Value] = []
-            for row in range(height):
-                single = code.splat(
-                    code.load(Type(scalar), code.offset(singles, scalar, row * row_stride)), lanes
-                )
-                for part in loaded:
-                    following.append(code.intrinsic("fmuladd", single, part, totals[len(following)]))
-            return following
-
-        def walk(loop: int, addresses: list[Value], totals: list[Value]) -> list[Value]:
-            if loop == len(extents):
-                return turn(*addresses, totals)
-            extent, strides = extents[loop], [each[loop] for each in self.depth.all_strides]
-            together = 1 if loop < len(extents) - 1 else extent if extent <= FULLY_UNROLLED else UNROLL
-
-            def moved(places: list[Value], index: Index) -> list[Value]:
-                return [
-                    code.offset(x, scalar, code.scale(index, by))
-                    for x, by in zip(places, strides, strict=True)
-                ]
-
-            def run(index: Index, carried: list[Value], count: int = together) -> list[Value]:
-                first = moved(addresses, index)
-                for ahead in range(count):
-                    carried = walk(loop + 1, moved(first, ahead), carried)
-                return carried
-
-            whole = extent - extent % together
-            return run(whole, code.fold((0, whole, together), totals, run), extent - whole)
-
-        totals = walk(0, [rows.address, columns.address], [constant(self.vector, 0)] * (height * len(starts)))
-        for number, total in enumerate(totals):
-            row, part = divmod(number, len(starts))
-            code.store(total, code.offset(self.spill, scalar, row * self.columns.side.tile + starts[part]))
 
     def _epilogue(self, corner: Point, first_row: Index, width: int) -> None:
         code, lanes, rows, columns = self.code, self.product.lanes, self.rows.side, self.columns.side

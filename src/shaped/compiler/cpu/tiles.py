@@ -1,0 +1,76 @@
+"""The innermost part of a product: one tile of sums, kept in registers."""
+
+from dataclasses import dataclass
+
+from shaped.compiler.codegen.builder import POINTER, Function, Index, Type, Value, constant
+from shaped.compiler.ir.nests import Sizes
+from shaped.compiler.memory import ALIGNMENT
+
+# Multiply-adds in each pass of the innermost loop, which hide what the loop itself costs.
+PASS_LENGTH = 24
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A function of `(singles, vectors, results, ahead)`, for `height` x `width` sums over the loops `depth`.
+
+    `singles` moves by `row_stride` from row to row, and `results` by `line`. `strides` are those of both
+    operands along the depth. If `prefetches`, each turn asks for one more cache line from `ahead` on.
+    """
+
+    vector: Type
+    height: int
+    width: int
+    row_stride: int
+    line: int
+    depth: Sizes
+    strides: tuple[Sizes, Sizes]
+    prefetches: bool
+    parameters = (POINTER,) * 4
+
+    def emit(self, code: Function) -> None:
+        singles, vectors, results, ahead = code.parameters
+        starts = range(0, self.width, self.vector.width)
+        zeros = [constant(self.vector, 0)] * (self.height * len(starts))
+        totals = self._walk(code, 0, [singles, vectors], [*zeros, ahead])
+        for number, total in enumerate(totals[:-1]):
+            row, part = divmod(number, len(starts))
+            code.store(total, code.offset(results, self.vector.scalar, row * self.line + starts[part]))
+
+    def _walk(self, code: Function, loop: int, addresses: list[Value], carried: list[Value]) -> list[Value]:
+        if loop == len(self.depth):
+            return self._turn(code, *addresses, carried)
+        extent, strides = self.depth[loop], [each[loop] for each in self.strides]
+        together = min(4, extent, -(-PASS_LENGTH // (len(carried) - 1))) if loop == len(self.depth) - 1 else 1
+
+        def moved(places: list[Value], index: Index) -> list[Value]:
+            pairs = zip(places, strides, strict=True)
+            return [code.offset(x, self.vector.scalar, code.scale(index, by)) for x, by in pairs]
+
+        def run(index: Index, values: list[Value], count: int = together) -> list[Value]:
+            first = [*map(code.opaque, moved(addresses, index))]
+            for turn in range(count):
+                values = self._walk(code, loop + 1, moved(first, turn), values)
+            return values
+
+        whole = extent - extent % together
+        return run(whole, code.fold((0, whole, together), carried, run), extent - whole)
+
+    def _turn(self, code: Function, singles: Value, vectors: Value, carried: list[Value]) -> list[Value]:
+        (scalar, lanes), (*totals, ahead) = self.vector, carried
+        loaded, following = [], list[Value]()
+        for first in range(0, self.width, lanes):
+            part = code.load(
+                Type(scalar, min(lanes, self.width - first)), code.offset(vectors, scalar, first)
+            )
+            loaded.append(code.widen(part, lanes, constant(Type(scalar), 0)))
+        for row in range(self.height):
+            single = code.splat(
+                code.load(Type(scalar), code.offset(singles, scalar, row * self.row_stride)), lanes
+            )
+            for part in loaded:
+                following.append(code.intrinsic("fmuladd", single, part, totals[len(following)]))
+        if self.prefetches:
+            code.prefetch(ahead)
+            ahead = code.offset(ahead, "i8", ALIGNMENT)
+        return [*following, ahead]
