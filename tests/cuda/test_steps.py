@@ -12,7 +12,7 @@ from tests.cuda.comparing import assert_same, whole_numbers
 WORKLOADS = {
     "mlp": lambda: workloads.mlp(64, 96, 80, 10),
     "cnn": lambda: workloads.cnn(8, 12, 3, 16, 8),
-    "gpt": lambda: workloads.gpt(batch=4, context=32, width=64, heads=2, layers=1, vocabulary=40),
+    "gpt": lambda: workloads.gpt(4, 32, 64, 2, 1, 40),
 }
 
 
@@ -114,9 +114,7 @@ def test_eager_faults_are_those_of_the_cpu():
         x**-x
 
 
-@pytest.mark.parametrize(
-    "view", [lambda x: x.detach(), lambda x: x.detach()[1:], lambda x: x.unfold(0, 2, 1)]
-)
+@pytest.mark.parametrize("view", [lambda x: x.detach(), lambda x: x.detach()[1:], lambda x: x.detach()[::-1]])
 def test_an_update_in_place_spares_earlier_views(view):
     count = nn.Buffer(sh.zeros((3,), device="cuda"))
     advance = sh.jit(lambda: count.assign(count + 1))
