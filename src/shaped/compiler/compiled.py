@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import finalize
 
 from shaped.autograd.backward import propagate
 from shaped.autograd.graph import ancestry
@@ -45,6 +46,9 @@ class Compiled:
         walked = ancestry(self._results, stop=_is_real)
         self._captured = tuple([each for each in walked if _is_real(each)])
         self._backward: dict[object, Compiled] = {}
+        # Its name among the bindings, which must not keep it, and so its model, alive.
+        self._ticket = object()
+        finalize(self, cells.forget, self._ticket).atexit = False
 
     def run(self, tensors: Sequence[AnyTensor], arrays: Sequence[Array]) -> list[AnyTensor] | None:
         """The results for inputs with these arrays; None if a cell is no longer what was traced."""
@@ -53,7 +57,7 @@ class Compiled:
         for allocate in self.program.allocators:
             outputs.append(allocate())
         with cells.lock:
-            binding = cells.bindings.get(self) or cells.lasting_bindings.get(self) or self._bind()
+            binding = cells.bindings.get(self._ticket) or cells.lasting_bindings.get(self._ticket) or self._bind()
             if binding is None:
                 return None
             if binding[0]((*arrays, *outputs)):
@@ -82,7 +86,7 @@ class Compiled:
         if held:
             cells.bindings.clear()
         if not replaced:
-            cells.remember(self, binding, bool(self.program.held))
+            cells.remember(self._ticket, binding, bool(self.program.held))
         return binding
 
     def pull_back(

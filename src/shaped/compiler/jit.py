@@ -79,7 +79,8 @@ class Jitted(Generic[P, R]):
             key += (x._signature, array.strides)
         if kwargs and not args:
             key, tensors, arrays = _taken_apart(args, kwargs)
-        for variant in self._variants.get(key, ()):
+        variants = self._variants.get(key, ())
+        for variant in variants:
             if variant.doubt() and variant.objection(tensors):
                 continue
             outputs: Any = variant.compiled.run(tensors, arrays)
@@ -88,6 +89,8 @@ class Jitted(Generic[P, R]):
                 break
         else:
             with cell.lock:
+                if self._variants.get(key, ()) is not variants:  # Another thread has just compiled one.
+                    return self(*args, **kwargs)
                 variant = self._compile(key, args, kwargs, tensors)
                 self._last = self._last_compiled = (variant, arrays)
                 outputs = variant.compiled.run(tensors, arrays)

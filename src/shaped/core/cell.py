@@ -31,6 +31,11 @@ def remember(program: object, binding: object, uses_cells: bool) -> None:
     kept[program] = binding
 
 
+def forget(program: object) -> None:
+    bindings.pop(program, None)
+    lasting_bindings.pop(program, None)
+
+
 def forget_all_bindings() -> None:
     """Call this when the threads or the memory that all programs share have changed."""
     bindings.clear()
