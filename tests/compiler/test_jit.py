@@ -160,7 +160,7 @@ def gradient_cases(transform):
         model[0].weight.assign(model[0].weight * 2)
         return of(loss)
 
-    outside = x.exp()
+    outside, earlier = x.exp(), cube(x)
     return {
         "a model with state and dropout": lambda: of(forward(x).square().sum()),
         "called on its own result": lambda: of(forward(forward(x.sin())).square().sum()),
@@ -172,7 +172,7 @@ def gradient_cases(transform):
         "grad inside": lambda: [transform(sh.grad(lambda a: model(a).square().sum()))(x.detach())],
         "gradients as a result": lambda: [transform(lambda a: (a * a).sum().backward())(x)[x]],
         "gradients as an argument": lambda: [transform(lambda g: g[x] * 2)((x * x).sum().backward())],
-        "back into an earlier call": lambda: [transform(lambda y=cube(x): (y * y).backward()[x])()],
+        "back into an earlier call": lambda: [transform(lambda: (earlier * earlier).backward()[x])()],
     }
 
 

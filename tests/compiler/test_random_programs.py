@@ -14,7 +14,6 @@ from shaped.compiler.cpu import engine
 from shaped.compiler.cpu.machine import Machine
 from tests.compiler.fuzz.judging import check
 from tests.compiler.fuzz.programs import Builder
-from tests.compiler.fuzz.running import Run
 from tests.compiler.fuzz.steps import generate
 
 
@@ -52,3 +51,16 @@ def test_one_byte_outside_a_buffer_is_a_crash(after, offset):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.stdout, done.returncode) == (b"3060\n", -signal.SIGSEGV)
+
+
+@pytest.mark.parametrize(
+    ("machine", "instruction"),
+    [
+        (Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), "fmla"),
+        (Machine("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma,+f16c"), "vfmadd"),
+    ],
+    ids=["aarch64", "avx2"],
+)
+def test_code_is_generated_for_other_processors(machine, instruction):
+    script = f"from tests.compiler.fuzz.targets import *; print(assembly({machine!r}, range(25)))"
+    assert instruction in subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -456,7 +456,7 @@ def test_python_effects_happen_on_every_call_with_a_warning():
         count += 1
         return x * count
 
-    with pytest.warns(RuntimeWarning, match="again on every call.*variable count changed"):
+    with pytest.warns(RuntimeWarning, match=r"again on every call.*variable count changed"):
         assert [counting(X)[0, 0].item() for _ in range(17)] == list(range(1, 18))
 
 

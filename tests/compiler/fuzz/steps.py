@@ -173,8 +173,11 @@ def reshape(b):
     for _ in range(b.randint(0, 3)):
         shape.append(b.choice([size for size in range(1, 130) if rest % size == 0 and (rest or size < 4)]))
         rest //= shape[-1]
-    shape = tuple(b.sample([*shape, rest], len(shape) + 1))
-    b.step(f"{x}.reshape_like({shape})", f"{x}.reshape({shape})")
+    _reshaped(b, x, tuple(b.sample([*shape, rest], len(shape) + 1)))
+
+
+def _reshaped(b, x, shape):
+    return b.step(f"{x}.reshape_like({shape})", f"{x}.reshape({shape})")
 
 
 @kind(6)
@@ -396,10 +399,13 @@ def pooling(b):
     if rank == 2 and b.chance(0.4):
         calls = [f"adaptive_{name}_pool2d({x}, {size})" for name in ("avg", "max")]
         calls += [f"interpolate({x}, {size}, mode={mode!r})" for mode in ("nearest", "bilinear")]
-    call = b.choice(calls)
+    _pooled(b, x, b.choice(calls))
+
+
+def _pooled(b, x, call):
     # Tied maxima share the gradient here, and in PyTorch the first takes all.
     ties = "max" in call and len(set(x.value.flatten().tolist())) < x.value.size
-    b.step(f"sh.{call}", None if ties else f"F.{call}", rounds="max" not in call, tame=True)
+    return b.step(f"sh.{call}", None if ties else f"F.{call}", rounds="max" not in call, tame=True)
 
 
 @kind(2)
@@ -415,6 +421,48 @@ def attention(b):
         f"scaled_dot_product_attention({query}, {key}, {value}{b.choice(['', ', is_causal=True', *masks])})"
     )
     b.step(f"sh.{call}", f"F.{call}", rounds=True, tame=True)
+
+
+def _activated(b, x):
+    return b.step(f"{x}.{b.choice(['relu', 'tanh', 'sigmoid'])}()", rounds=True)
+
+
+def _dense(b, x, width):
+    """A layer whose results are about as large as its inputs."""
+    weight, bias = b.input((x.shape[-1], width), x.dtype), b.input((width,), x.dtype)
+    return b.step(f"{x} @ {weight} * {round(x.shape[-1] ** -0.5, 2)} + {bias}", rounds=True)
+
+
+@kind(3)
+def network(b):
+    """Several layers in a row, which is what the compiler groups and runs by blocks."""
+    dtype, scale = b.choice(FLOATS), 4 if b.is_large or b.chance(0.5) else 1
+    b.budget = max(b.budget, 10_000 * scale**2)
+    batch, width = b.randint(1, 6 * scale), b.randint(2, 17 * scale)
+    match b.choice(["dense", "convolutional", "attending"]):
+        case "dense":
+            x = b.input((batch * b.randint(1, 24), width), dtype)
+            for _ in range(b.randint(2, 3)):
+                x = _activated(b, _dense(b, x, b.randint(2, 65 * scale)))
+        case "convolutional":
+            x = b.input((batch, b.choice([1, 3, 8]), b.randint(6, 7 * scale), b.randint(6, 7 * scale)), dtype)
+            for _ in range(2):
+                weight = b.input((b.choice([4, 7, 16, 32]), x.shape[1], 3, 3), dtype)
+                call = f"conv2d({x}, {weight}, {_maybe(b, weight.shape[:1], dtype)}, 1, 1) * 0.125"
+                x = _activated(b, b.step(f"sh.{call}", f"F.{call}", rounds=True, tame=True))
+                x = _pooled(b, x, f"{b.choice(['max', 'avg'])}_pool2d({x}, 2)")
+        case "attending":
+            heads, each, count = b.randint(1, 4), b.choice([3, 8, 16, 32]), b.randint(2, 20 * scale)
+            x = b.input((min(batch, 8), count, width), dtype)
+            split, merged = (x.shape[0], count, 3, heads, each), (x.shape[0], count, heads * each)
+            all_three = _reshaped(b, _dense(b, x, 3 * heads * each), split)
+            parts = ", ".join(f"{all_three}[:, :, {part}].transpose(1, 2)" for part in range(3))
+            call = f"scaled_dot_product_attention({parts}, is_causal={b.chance(0.6)}).transpose(1, 2)"
+            y = _dense(
+                b, _reshaped(b, b.step(f"sh.{call}", f"F.{call}", rounds=True, tame=True), merged), width
+            )
+            call = f"layer_norm({b.step(f'{x} + {y}')}, ({width},), None, None, 0.01)"
+            b.step(f"sh.{call}", f"F.{call}", rounds=True, tame=True)
 
 
 @kind(3)
