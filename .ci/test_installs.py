@@ -62,7 +62,7 @@ def test_the_main_job(source, version, pins, sources, tmp_path):
     run(interpreter(version), "-m", "venv", "venv", cwd=tmp_path)
     scripts = tmp_path / "venv" / "bin"
     wanted = f"{PROJECT['name']}[demo] @ {sources[source]}"
-    run(scripts / "pip", "install", "--no-compile", wanted, *pins, cwd=tmp_path)
+    run(scripts / "pip", "install", "--no-compile", wanted, "pytest", *pins, cwd=tmp_path)
     for name in ("digits.py", "tour.py"):
         shutil.copy(ROOT / "examples" / name, tmp_path)
 
@@ -75,3 +75,7 @@ def test_the_main_job(source, version, pins, sources, tmp_path):
     (tmp_path / "wrong.py").write_text("import shaped as sh\nsh.zeros((4, 6)).reshape[3, 7]()\n")
     assert "24 elements, not 21  [shape]" in run(scripts / "mypy", "wrong.py", cwd=tmp_path, status=1)
     assert "check" in run(scripts / "shaped", "--help", cwd=tmp_path)
+
+    # Every op has an example in its docstring, so these try the whole API on this Python and this NumPy.
+    shutil.copy(ROOT / "conftest.py", tmp_path)
+    run(scripts / "pytest", "--doctest-modules", "--pyargs", "shaped", cwd=tmp_path)
