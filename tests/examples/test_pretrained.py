@@ -4,15 +4,14 @@ import gpt2_generate
 import numpy as np
 import pytest
 import resnet_classify
-import safetensors.torch
 import sentence_embeddings
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import shaped as sh
+from benchmarks import references
 
 
 def assert_agrees(ours, theirs):
@@ -46,6 +45,7 @@ def test_gpt2_greedy_tokens_under_jit(gpt2):
     for _ in range(2):  # what the first text left in the cache must not matter
         assert list(gpt2_generate.generate(model, prompt, 20)) == wanted
         list(gpt2_generate.generate(model, [13], 3))
+    assert gpt2_generate.decode.explain().count("new arguments") == 1
     with pytest.raises(ValueError, match="holds 32"):
         list(gpt2_generate.generate(model, prompt, 32))
 
@@ -68,32 +68,19 @@ def test_sentence_embeddings(mode):
     assert (found[0] @ found[1]).item() > (found[0] @ found[2]).item() + 0.2
 
 
-def reference_resnet(images):
-    weights = safetensors.torch.load_file(hf_hub_download(resnet_classify.MODEL, "model.safetensors"))
-
-    def unit(x, conv, norm, stride):
-        kernel = weights[f"{conv}.weight"]
-        x = torch.nn.functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
-        names = ("running_mean", "running_var", "weight", "bias")
-        return torch.nn.functional.batch_norm(x, *[weights[f"{norm}.{name}"] for name in names])
-
-    x = torch.nn.functional.max_pool2d(unit(images, "conv1", "bn1", 2).relu(), 3, 2, 1)
-    for at in [f"layer{stage}.{block}" for stage in (1, 2, 3, 4) for block in (0, 1)]:
-        halves = f"{at}.downsample.0.weight" in weights
-        inner = unit(x, f"{at}.conv1", f"{at}.bn1", 2 if halves else 1).relu()
-        shortcut = unit(x, f"{at}.downsample.0", f"{at}.downsample.1", 2) if halves else x
-        x = (unit(inner, f"{at}.conv2", f"{at}.bn2", 1) + shortcut).relu()
-    return torch.nn.functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
-
-
 def test_resnet(mode):
     photos = [Image.fromarray(load_sample_image(name)) for name in ("flower.jpg", "china.jpg")]
     images = sh.stack([resnet_classify.prepare(each) for each in photos])
     model = resnet_classify.load()
     logits = mode(lambda images: model(images))(images)
-    assert_agrees(logits, reference_resnet(torch.from_dlpack(images)))
+    assert_agrees(logits, references.resnet()(torch.from_dlpack(images)))
     names = resnet_classify.load_class_names()
     assert {"palace", "monastery"} <= {names[number] for number in logits[1].topk(5)[1].tolist()}
+
+
+def test_sixteen_bit_greys_are_scaled():
+    wide, narrow = Image.new("I;16", (9, 9), 100 * 256), Image.new("L", (9, 9), 100)
+    assert resnet_classify.prepare(wide).tolist() == resnet_classify.prepare(narrow).tolist()
 
 
 @pytest.mark.parametrize("kind", ["L", "P", "RGBA", "CMYK"])
