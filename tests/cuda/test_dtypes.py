@@ -81,3 +81,9 @@ def test_random_draws_are_those_of_the_cpu(mode):
 
 def test_empty_tensors(mode):
     assert_same(lambda x: (x + 1, x.sum(0), x.transpose() @ x, x.cumsum(0)), sh.ones((0, 3)), mode=mode)
+
+
+@pytest.mark.parametrize("dtype", [sh.f16, sh.bf16], ids=str)
+def test_halves_scatter_in_f32(dtype, mode):
+    inputs = sh.zeros((2,), dtype), sh.zeros((4096,), sh.i64), sh.ones((4096,), dtype)
+    assert_same(lambda x, index, values: x.scatter_add(0, index, values), *inputs, mode=mode)

@@ -13,7 +13,7 @@ from shaped.core.dispatch import apply
 from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import boolean, i64
+from shaped.dtypes import accumulator, boolean, i64
 from shaped.ops import views
 from shaped.ops.views import Sizes
 from shaped.shapes.types import TensorType
@@ -145,4 +145,6 @@ def scatter(x: AnyTensor, index: AnyTensor, values: AnyTensor, axis: int, *, add
     `values` has the shape that `gather` would give. Of several writes to one place, the last stays.
     """
     assert not (add and x.dtype is boolean)
+    if add and (wide := accumulator(x.dtype)) is not x.dtype:
+        return scatter(x.to_dtype(wide), index, values.to_dtype(wide), axis, add=True).to_dtype(x.dtype)
     return apply(SCATTER, (x, index, values), axis, add)
