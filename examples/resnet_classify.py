@@ -1,12 +1,12 @@
-"""Classify an image with ResNet-18, from its published ImageNet weights.
+"""Classify images with ResNet-18, from its published ImageNet weights.
 
-python examples/resnet_classify.py photo.jpg
+python examples/resnet_classify.py photo.jpg another.png
 """
 
 import argparse
 import json
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -14,12 +14,13 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
 import shaped as sh
-from shaped import Add, Div, L, Mul, Shape, Tensor, f32, nn
+from shaped import Add, Div, L, Mul, Shape, Tensor, f32, i64, nn
 
 B = TypeVar("B", bound=int)
 C = TypeVar("C", bound=int)
 H = TypeVar("H", bound=int)
 W = TypeVar("W", bound=int)
+Pixels: TypeAlias = Tensor[f32, L[3], L[224], L[224]]
 
 MODEL = "timm/resnet18.a1_in1k"
 # The weights come without the names of ImageNet's classes, which this model's configuration lists.
@@ -86,29 +87,39 @@ def load_class_names() -> list[str]:
     return [names[str(number)] for number in range(1000)]
 
 
-def prepare(image: Image.Image) -> Tensor[f32, L[3], L[224], L[224]]:
+def prepare(image: Image.Image) -> Pixels:
     """The middle 95% of the image, upright, at the size and scale that the weights were trained on."""
+    if image.mode.startswith("I;16"):  # Pillow would clip 16-bit greys, not scale them
+        image = image.point(lambda grey: grey / 256)
     upright = ImageOps.exif_transpose(image).convert("RGB")
     square = ImageOps.fit(upright, (224, 224), Image.Resampling.BICUBIC, bleed=0.025)
     pixels = sh.tensor(np.asarray(square), f32).checked[Shape[L[224], L[224], L[3]]]() / 255
     return ((pixels - sh.tensor([0.485, 0.456, 0.406])) / sh.tensor([0.229, 0.224, 0.225])).permute(2, 0, 1)
 
 
+@sh.jit
+def likeliest(model: ResNet18, pixels: Pixels) -> tuple[Tensor[f32, L[5]], Tensor[i64, L[5]]]:
+    """The chances of the five likeliest classes, and their numbers."""
+    return model(pixels[None])[0].softmax().topk(5)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Classify an image with ResNet-18.")
-    parser.add_argument("image", type=Path, nargs="?", help="by default, scikit-learn's photo of a pagoda")
-    options = parser.parse_args()
-    try:
-        image = (
-            Image.open(options.image) if options.image else Image.fromarray(load_sample_image("china.jpg"))
-        )
-        pixels = prepare(image)
-    except OSError as error:
-        parser.error(f"cannot read {options.image}: {error}")
-    chances, classes = load()(pixels[None])[0].softmax().topk(5)
-    names = load_class_names()
-    for chance, number in zip(chances.tolist(), classes.tolist(), strict=True):
-        print(f"{chance:6.1%}  {names[number]}")
+    parser = argparse.ArgumentParser(description="Classify images with ResNet-18.")
+    parser.add_argument("images", type=Path, nargs="*", help="by default, scikit-learn's photo of a pagoda")
+    paths: list[Path] = parser.parse_args().images
+    photos = [] if paths else [("china.jpg", prepare(Image.fromarray(load_sample_image("china.jpg"))))]
+    for path in paths:
+        try:
+            with Image.open(path) as image:
+                photos.append((str(path), prepare(image)))
+        except (OSError, Image.DecompressionBombError) as error:
+            parser.error(f"cannot read {path}: {error}")
+    model, names = load(), load_class_names()
+    for title, pixels in photos:
+        chances, classes = likeliest(model, pixels)
+        print(title)
+        for chance, number in zip(chances.tolist(), classes.tolist(), strict=True):
+            print(f"{chance:6.1%}  {names[number]}")
 
 
 if __name__ == "__main__":

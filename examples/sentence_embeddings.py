@@ -113,13 +113,19 @@ def tokenize(
     return tokens, present == 1
 
 
+@sh.jit
+def similarities(model: MiniLM, tokens: Tensor[i64, B, T], present: Tensor[boolean, B, T]) -> Tensor[f32, B]:
+    """The cosine of each sentence with the first."""
+    embeddings = model(tokens, present)
+    return embeddings @ embeddings[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print the cosine similarity of each sentence to the first.")
     parser.add_argument("sentences", nargs="*", default=EXAMPLES)
     sentences: list[str] = parser.parse_args().sentences
     tokens, present = tokenize(load_tokenizer(), sentences)
-    embeddings = load()(tokens, present)
-    for similarity, sentence in zip((embeddings @ embeddings[0]).tolist(), sentences, strict=True):
+    for similarity, sentence in zip(similarities(load(), tokens, present).tolist(), sentences, strict=True):
         print(f"{similarity:6.3f}  {sentence}")
 
 
