@@ -20,7 +20,7 @@ from shaped.compiler.cpu.stages import (
 )
 from shaped.compiler.cpu.tiling import Tiling, best_tiling, cycles_of
 from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Role
+from shaped.compiler.ir.nests import Buffer, Nest, Role
 from shaped.compiler.memory import aligned
 from shaped.core.device import numpy_dtype
 
@@ -63,6 +63,17 @@ def slice_calls(
     return stages, [*calls, whole(plan.routine, addresses.values())]
 
 
+def _in_row_order(kernel: Kernel, tiling: Tiling, machine: Machine, is_packed_once: bool) -> Nest:
+    """The nest with its reduced loops as the rows lie, unless another order packs the columns much faster."""
+    nest, kept = kernel.nest, kernel.kept
+    rows, columns = (nest.steps[side.step] for side in (tiling.rows, tiling.columns))
+    turns_squares = nest.extents[-1] * element_bytes(columns) >= machine.vector_bytes
+    if (columns.strides or ())[tiling.columns.loops[-1]] == 1 or (turns_squares and not is_packed_once):
+        return nest
+    order = sorted(range(kept, len(nest.extents)), key=lambda loop: -abs((rows.strides or ())[loop]))
+    return nest.reordered([*range(kept), *order])
+
+
 class _ProductPlan:
     """Which operand is cut into blocks, and which are packed. Packing one redirects its entry in `addresses`."""
 
@@ -78,7 +89,7 @@ class _ProductPlan:
     ) -> None:
         self._kernel, self._addresses, self._machine, self._threads = kernel, addresses, machine, threads
         self._shared = shared
-        nest = self._nest = kernel.nest
+        nest = self._nest = _in_row_order(kernel, tiling, machine, self.is_steady(tiling.columns.step))
         sides = self.sides = (tiling.rows, tiling.columns)
         self._dtype, self._size = nest.steps[sides[0].step].dtype, element_bytes(nest.steps[sides[0].step])
         self._lanes = machine.vector_bytes // self._size
@@ -101,8 +112,14 @@ class _ProductPlan:
             prefetches,
         )
 
+    def is_steady(self, position: int) -> bool:
+        return position in self._shared or self._is_constant_at(position)
+
     def is_constant(self, which: int) -> bool:
-        address = self._addresses[self.sides[which].step]
+        return self._is_constant_at(self.sides[which].step)
+
+    def _is_constant_at(self, position: int) -> bool:
+        address = self._addresses[position]
         return address.buffer is not None and address.buffer.role == "constant" and not address.per_task
 
     def is_read_by_one_task(self, which: int) -> bool:
@@ -174,7 +191,7 @@ class _ProductPlan:
         down = abs(strides[-1]) * self._size
         # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
         sparse = down > 2 * CACHE_LINE and self._depth * down > self._machine.cache_bytes // 16
-        reused = self._panels[1 - which].count > 2 or self.is_constant(which) or side.step in self._shared
+        reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
         return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)
 
     def _pack(self, which: int) -> Pack:

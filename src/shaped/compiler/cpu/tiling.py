@@ -36,21 +36,24 @@ class Tiling(NamedTuple):
     columns: Side
 
 
-def cycles_of(kernel: Kernel, machine: Machine, shared: Collection[int] = ()) -> float:
+def constant_loads(kernel: Kernel) -> set[int]:
+    return {at for at, step in enumerate(kernel.nest.steps) if step.buffer and step.buffer.role == "constant"}
+
+
+def cycles_of(kernel: Kernel, machine: Machine, shared: Collection[int] | None = None) -> float:
     """An estimate of a kernel's time on one thread."""
     tiling = best_tiling(kernel, machine, shared)
     return tiling.cycles if tiling else loop_cycles(kernel, machine.vector_bytes)[0]
 
 
-def best_tiling(kernel: Kernel, machine: Machine, shared: Collection[int] = ()) -> Tiling | None:
+def best_tiling(kernel: Kernel, machine: Machine, shared: Collection[int] | None = None) -> Tiling | None:
     """The cheapest tiling of a kernel with a product, or None if plain loops cost less.
 
-    Packing is free for constants, and for the loads at the positions `shared`.
+    Packing is free for the loads at the positions `shared`: by default, those of constants.
     """
     if (step := kernel.product) is None:
         return None
-    buffers = {at: kernel.nest.steps[at].buffer for at in step.operands}
-    free = frozenset(at for at, x in buffers.items() if at in shared or (x and x.role == "constant"))
+    free = frozenset(step.operands).intersection(constant_loads(kernel) if shared is None else shared)
     return _best_tiling(anonymous(kernel.nest), kernel.reduced, free, machine)
 
 
