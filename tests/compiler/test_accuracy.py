@@ -13,6 +13,9 @@ import shaped as sh
 from shaped.core.device import numpy_dtype
 from tests.compiler.ulps import MOST_ULPS, NAMES, errors, worst
 
+UNARY = ("abs", "neg", "sign", "floor", "ceil", "round", "trunc", "relu")
+BINARY = ("add", "sub", "mul", "floor_divide", "rem", "fmod", "maximum", "lt", "ne")
+
 
 def edges(dtype):
     """The special values, and the neighbours of each place where a formula changes or a result overflows."""
@@ -58,10 +61,8 @@ def test_arithmetic_and_conversion_of_extreme_values(dtype):
     y = y if dtype.kind == "float" else sh.where(y == 0, 1, y)
 
     def results(x, y):
-        found = {
-            name: getattr(x, name)(y) for name in "add sub mul floor_divide rem fmod maximum lt ne".split()
-        }
-        found |= {name: getattr(x, name)() for name in "abs neg sign floor ceil round trunc relu".split()}
+        found = {name: getattr(x, name)(y) for name in BINARY}
+        found |= {name: getattr(x, name)() for name in UNARY}
         targets = (sh.f16, sh.bf16, sh.f32, sh.f64, sh.i8, sh.i32, sh.i64, sh.u8, sh.u32, sh.u64, sh.boolean)
         return found | {str(target): x.to_dtype(target) for target in targets}
 

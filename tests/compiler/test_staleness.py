@@ -435,7 +435,7 @@ def test_cells_that_share_or_swap_values():
     "read", [bool, float, int, sh.Tensor.item, sh.Tensor.tolist, sh.Tensor.numpy, np.asarray, sh.nonzero]
 )
 def test_reading_a_tensor_while_tracing_is_an_error(read):
-    with pytest.raises(sh.TraceError, match="while jit traces|inside jit"):
+    with pytest.raises(sh.TraceError, match=r"while jit traces|inside jit"):
         sh.jit(lambda x: read(x.sum(0)[:1]))(X)
 
 

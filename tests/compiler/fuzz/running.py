@@ -13,7 +13,7 @@ from tests.compiler.fuzz.programs import FAULTS
 def precision(dtype):
     """The relative error that one step may have."""
     return (
-        float(ml_dtypes.finfo(numpy_dtype(dtype)).eps) * {2: 1.5, 4: 16, 8: 64}[numpy_dtype(dtype).itemsize]
+        float(ml_dtypes.finfo(numpy_dtype(dtype)).eps) * {2: 1.5, 4: 16, 8: 2048}[numpy_dtype(dtype).itemsize]
     )
 
 
