@@ -60,6 +60,14 @@ class GPT(nn.Module, Generic[V, H, K]):
         return self.head(x)
 
 
+def read(path: Path, encoding: str) -> str:
+    """The text, alike whichever byte-order mark, line ends and form of accents the file has."""
+    text = path.read_text(encoding=encoding).removeprefix("\ufeff")
+    if "\0" in text:
+        raise UnicodeError("it holds NUL characters")
+    return unicodedata.normalize("NFC", text)
+
+
 def train(model: GPT[V, H, K], corpus: Tensor[i64, int], length: int, steps: int) -> list[float]:
     """Teach the model to predict each next token of random passages, and return the loss of each step."""
     optimizer = optim.AdamW(model.parameters(), lr=3e-3)
@@ -102,7 +110,7 @@ def write(model: GPT[V, H, K], window: Tensor[i64, int], count: int, temperature
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a small GPT on the characters of a text file.")
     parser.add_argument("file", type=Path)
-    parser.add_argument("--encoding", default="utf-8-sig", help="by default UTF-8, with or without a mark")
+    parser.add_argument("--encoding", default="utf-8")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--depth", type=int, default=3)
     parser.add_argument("--sample", type=int, default=400, help="how many characters to write")
@@ -112,7 +120,7 @@ def main() -> None:
     if options.steps < 1 or not options.temperature > 0:
         parser.error("--steps and --temperature must be positive")
     try:
-        text = unicodedata.normalize("NFC", options.file.read_text(encoding=options.encoding))
+        text = read(options.file, options.encoding)
     except (OSError, LookupError) as error:
         parser.error(str(error))
     except UnicodeError as error:

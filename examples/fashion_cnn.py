@@ -6,6 +6,9 @@ mpiexec -n 2 python examples/fashion_cnn.py
 
 import argparse
 import gzip
+import math
+import struct
+import zlib
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -38,14 +41,24 @@ class Network(nn.Module):
         return self.head(self.features(standardized[:, None]))
 
 
+def read(path: Path, row: tuple[int, ...]) -> Tensor[u8, int]:
+    """The bytes of an IDX file, gzipped or not, whose rows have the given shape."""
+    path = path if path.exists() else path.with_suffix(".gz")
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix else path.read_bytes()
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    start = 8 + 4 * len(row)
+    count, spare = divmod(max(0, len(content) - start), math.prod(row))
+    if spare or content[:start] != struct.pack(f">4B{1 + len(row)}I", 0, 0, 8, 1 + len(row), count, *row):
+        raise ValueError(f"cannot read {path}: it is not an IDX file with rows of {row}, or is cut short")
+    return sh.tensor(np.frombuffer(content, np.uint8, offset=start), u8).checked[Shape[int]]()
+
+
 def load(folder: Path, part: str) -> tuple[Images[int], Tensor[i64, int]]:
-    """The images and labels of the part "train" or "t10k", from gzipped IDX files."""
-
-    def read(name: str, header: int) -> Tensor[u8, int]:
-        content = gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes())
-        return sh.tensor(np.frombuffer(content, np.uint8, offset=header), u8).checked[Shape[int]]()
-
-    return read("images-idx3", 16).reshape[Shape[int, L[28], L[28]]](), read("labels-idx1", 8).to_dtype(i64)
+    """The images and labels of the part "train" or "t10k"."""
+    images = read(folder / f"{part}-images-idx3-ubyte", (28, 28)).reshape[Shape[int, L[28], L[28]]]()
+    return images, read(folder / f"{part}-labels-idx1-ubyte", ()).to_dtype(i64)
 
 
 @sh.jit
@@ -76,8 +89,11 @@ def main() -> None:
 
     sh.distributed.init()
     sh.seed(0)
-    images, labels = load(options.data, "train")
-    test_images, test_labels = load(options.data, "t10k")
+    try:
+        images, labels = load(options.data, "train")
+        test_images, test_labels = load(options.data, "t10k")
+    except ValueError as error:
+        parser.error(str(error))
     rows: int = options.rows
     batches = sh.data.batches(images[:rows], labels[:rows], batch_size=options.batch_size, progress=True)
     model = Network()
