@@ -41,7 +41,8 @@ class Compiled:
         self._signatures = list(enumerate(each._signature for each in results))
         # After a step has updated parameters, the graph that led there is of no more use.
         self._tracks = not program.trains and any(each._record for each in results)
-        self._trace, self._results = (trace, results) if self._tracks else (None, ())
+        self._trace = trace if self._tracks else None
+        self._results = results if self._tracks else ()
         self._inputs = [*inputs, *[wrap(node, node.signature, record) for _, node, record, _ in program.held]]
         walked = ancestry(self._results, stop=_is_real)
         self._captured = tuple([each for each in walked if _is_real(each)])

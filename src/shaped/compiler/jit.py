@@ -60,7 +60,7 @@ class Jitted(Generic[P, R]):
         self._causes: deque[str] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
         self._last: tuple[Variant, Sequence[Array]] | None = None
-        self._last_compiled = self._last
+        self._last_compiled: object = None
         self._last_statics: object = None
         _everyone.add(self)
 
@@ -70,7 +70,7 @@ class Jitted(Generic[P, R]):
         # The usual call, with plain tensors alone, has no structure to take apart.
         tensors: Sequence[Any] = args
         key: tuple[Any, ...] = (None, recording.get())
-        arrays = []
+        arrays: list[Array] = []
         for x in tensors:
             if kwargs or type(x) is not Tensor or x._record is not None:
                 key, tensors, arrays = _taken_apart(args, kwargs)

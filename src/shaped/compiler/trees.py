@@ -58,7 +58,7 @@ def flatten_each(
         )
     shapes: list[Shape] = []
     for tree in trees:
-        kind = type(tree)
+        kind: Any = type(tree)
         treatment = _treatment(kind, is_result)
         if treatment == "leaf":
             leaves.append(tree)

@@ -18,7 +18,7 @@ from shaped.errors import GradientError, TraceError
 
 
 class _Outside(Rule):
-    def pull_back(self, *_: Any) -> Any:  # type: ignore[override]
+    def pull_back(self, *_: Any) -> Any:
         raise GradientError(
             "cannot call backward inside jit through an argument that was computed from parameters "
             "outside it: compute it inside the function, or detach it"

@@ -108,7 +108,7 @@ class Symbol:
         if target == source:
             return self
         if target.kind == "b":
-            return self != 0
+            return self.call("not_equal", self, 0)
         if is_half(target):
             narrow = self._rounded_to_odd() if source == F64 and target == np.float16 else self.astype(F32)
             return self.lanes.from_memory(Symbol(self.lanes, narrow.value, target).to_memory(), target)
@@ -134,7 +134,8 @@ class Symbol:
         """An f32 that rounds to the same f16 as this f64 does: rounding to nearest twice would not."""
         bits = self.view(np.uint64)
         sticky = ((bits & (1 << 29) - 1) != 0).astype(np.uint64) << 29
-        return ((bits >> 29 << 29) | sticky).view(F64).astype(F32)
+        odd: Symbol = (bits >> 29 << 29) | sticky
+        return odd.view(F64).astype(F32)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Symbol:
         if method != "__call__" or options:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, Module, as_value
 from shaped.compiler.cpu.engine import Engine, load
@@ -29,7 +30,7 @@ class Scan:
             self.expect(number, place.read())
         self.first_moved: Callable[[], int] = partial(_scanner(), ctypes.byref(self._table))
 
-    def expect(self, number: int, value: object) -> None:
+    def expect(self, number: int, value: Any) -> None:
         is_length = self._places[number].kind == "length"
         self._table[ROW * (number + 1)] = value if is_length else 0 if value is ABSENT else id(value)
         self.expected[number] = value
