@@ -13,6 +13,7 @@ from shaped.compiler.ir.nests import Buffer, Nest, Role, Sizes, dense_strides
 from shaped.compiler.lowering.primitives import Lowering
 from shaped.compiler.lowering.values import axis_order, dense_view, loaded
 from shaped.compiler.passes import optimised
+from shaped.compiler.simplification import stack_products
 from shaped.compiler.tracing import Trace
 from shaped.core import cell as cells
 from shaped.core.cell import Cell
@@ -44,7 +45,10 @@ class Program:
         self.trains = any(each.written and each.record for each in self.held)
         updates = {trace.reads[key][1]: node for key, (_, node) in trace.writes.items()}
         self._checks = trace.checks
-        nodes = ancestors([*results, *updates.values(), *trace.checks])
+        roots = [*results, *updates.values(), *trace.checks]
+        nodes, renamed = stack_products(ancestors(roots), roots)
+        results = [renamed.get(node, node) for node in results]
+        updates = {old: renamed.get(new, new) for old, new in updates.items()}
         self.captured = {node: trace.captured[node] for node in nodes if node in trace.captured}
         devices = [x.signature.device for x in (*nodes, *inputs, *[each.node for each in self.held])]
         self._backend = backend_of(next((device for device in devices if device is not CPU), CPU))

@@ -14,6 +14,10 @@ from shaped.functional.generator import Generator, next_key
 from shaped.functional.layout import diagonals
 from shaped.functional.operands import in_full_precision
 from shaped.functional.random import dropped
+from shaped.ops import views
+
+# Long causal attention runs in bands of queries, each of which skips the keys that it cannot see.
+CAUSAL_BANDS, BAND_UNIT = 4, 64
 
 
 def _work(query: AnyTensor, key: AnyTensor, value: AnyTensor, *_: object) -> int:
@@ -33,13 +37,25 @@ def _attended(
     causal: bool,
     scale: float,
 ) -> AnyTensor:
-    scores = (query @ key.transpose()) * scale
-    if mask is not None:
-        scores = mask.where(scores, -math.inf) if mask.dtype is boolean else scores + mask
-    if causal:
-        scores = (diagonals(scores.shape[-2], scores.shape[-1], scores) <= 0).where(scores, -math.inf)
-    weights = scores.softmax(-1)
-    return (weights if noise is None else dropped(weights, noise, dropout_p)) @ value
+    rows, columns = query.shape[-2], key.shape[-2]
+
+    def band(start: int, stop: int) -> AnyTensor:
+        seen = range(min(stop, columns) if stop - start < rows else columns)
+        keys, values = (views.narrow(x, x.ndim - 2, seen) if len(seen) < columns else x for x in (key, value))
+        queries = views.narrow(query, query.ndim - 2, range(start, stop)) if stop - start < rows else query
+        scores = (queries @ keys.transpose()) * scale
+        if mask is not None:
+            scores = mask.where(scores, -math.inf) if mask.dtype is boolean else scores + mask
+        if causal:
+            scores = (diagonals(stop - start, len(seen), scores) <= start).where(scores, -math.inf)
+        weights = scores.softmax(-1)
+        return (weights if noise is None else dropped(weights, noise, dropout_p)) @ values
+
+    height = -(-rows // (CAUSAL_BANDS * BAND_UNIT)) * BAND_UNIT
+    if not causal or mask is not None or noise is not None or rows < CAUSAL_BANDS * BAND_UNIT:
+        return band(0, rows)
+    bands = [band(start, min(start + height, rows)) for start in range(0, rows, height)]
+    return views.concat(bands, bands[0].ndim - 2)
 
 
 @checked

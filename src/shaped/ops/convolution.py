@@ -4,6 +4,9 @@ Inputs are `(batch, channels, *space)`. `stride`, `padding` and `dilation` have 
 """
 
 import math
+from functools import reduce
+from itertools import product
+from operator import add
 from typing import NamedTuple
 
 from shaped.core.composite import fused
@@ -13,6 +16,8 @@ from shaped.ops.contraction import PRODUCTS_PER_ELEMENT, contract
 from shaped.ops.views import Sizes
 
 _BATCH, _GROUP, _IN, _OUT, _SPACE = range(5)
+# With larger strides, a transposed convolution adds up patches instead of running one kernel for each phase.
+MOST_PHASES = 9
 
 
 class Geometry(NamedTuple):
@@ -30,7 +35,7 @@ def _labels(rank: int) -> tuple[Sizes, Sizes, Sizes]:
     return (
         (_BATCH, _GROUP, _IN, *space),
         (_GROUP, _OUT, _IN, *space[1::2]),
-        (_BATCH, _GROUP, _OUT, *space[::2]),
+        (_BATCH, *space[::2], _GROUP, _OUT),
     )
 
 
@@ -40,6 +45,16 @@ def _grouped(x: AnyTensor, axis: int, groups: int) -> AnyTensor:
 
 def _ungrouped(x: AnyTensor, axis: int) -> AnyTensor:
     return views.reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
+
+
+def _channels_last(x: AnyTensor, groups: int) -> AnyTensor:
+    """`(batch, *space, groups, channels)`. Compiled products store their last axis innermost, if they can."""
+    return _grouped(views.permute(x, (0, *range(2, x.ndim), 1)), x.ndim - 1, groups)
+
+
+def _channels_first(x: AnyTensor) -> AnyTensor:
+    rank = x.ndim - 3
+    return views.permute(_ungrouped(x, rank + 1), (0, rank + 1, *range(1, rank + 1)))
 
 
 def _patches(x: AnyTensor, kernel: Sizes, geometry: Geometry) -> AnyTensor:
@@ -58,7 +73,7 @@ def _work(x: AnyTensor, weight: AnyTensor, *_: object) -> int:
 def _weight_gradient(x: AnyTensor, grad: AnyTensor, kernel: Sizes, geometry: Geometry) -> AnyTensor:
     patches, weight, out = _labels(len(kernel))
     grouped = contract(
-        _patches(x, kernel, geometry), _grouped(grad, 1, geometry.groups), patches, out, weight
+        _patches(x, kernel, geometry), _channels_last(grad, geometry.groups), patches, out, weight
     )
     return _ungrouped(grouped, 0)
 
@@ -76,7 +91,7 @@ def conv(x: AnyTensor, weight: AnyTensor, geometry: Geometry) -> AnyTensor:
     grouped = contract(
         _patches(x, kernel, geometry), _grouped(weight, 0, geometry.groups), *_labels(len(kernel))
     )
-    return _ungrouped(grouped, 1)
+    return _channels_first(grouped)
 
 
 @fused(
@@ -97,19 +112,63 @@ def conv_transpose(x: AnyTensor, weight: AnyTensor, space: Sizes, geometry: Geom
     kernel, rank = weight.shape[2:], len(space)
     patches, weights, out = _labels(rank)
     weight = _grouped(weight, 0, groups)
-    if set(stride) == {1}:
-        # With unit strides the adjoint is a convolution with the mirrored kernel, and builds no patches.
-        before = [d * (k - 1) - p for k, p, d in zip(kernel, padding, dilation, strict=True)]
-        after = [n + p - m for n, p, m in zip(space, padding, x.shape[2:], strict=True)]
-        x = views.pad(x, list(zip(before, after, strict=True)))
-        mirror = tuple(range(n)[:: -1 if axis > 2 else 1] for axis, n in enumerate(weight.shape))
-        mirrored = views.permute(views.take_ranges(weight, mirror), (0, 2, 1, *range(3, 3 + rank)))
-        x = _patches(x, kernel, geometry._replace(padding=(0,) * rank))
-        return _ungrouped(contract(x, mirrored, patches, weights, out), 1)
-    x = contract(_grouped(x, 1, groups), weight, out, weights, patches)
+    overlaps = any(size > step for size, step in zip(kernel, stride, strict=True))
+    if set(stride) == {1} or (overlaps and math.prod(stride) <= MOST_PHASES):
+        return _by_phases(x, weight, space, geometry)
+    x = contract(_channels_last(x, groups), weight, out, weights, patches)
     for axis in range(rank):
         x = views.overlap_add(x, 3 + axis, space[axis] + 2 * padding[axis], stride[axis], dilation[axis])
     return _ungrouped(views.pad(x, [(-width, -width) for width in padding]), 1)
+
+
+class _Phase(NamedTuple):
+    """On one axis: results that are a stride apart, the taps that reach them, and the inputs that those read."""
+
+    results: range
+    taps: range
+    inputs: range
+    dilation: int
+
+
+def _phases(length: int, size: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
+    phases, common = [], math.gcd(stride, dilation)
+    for start in range(min(stride, length)):
+        reaching = [tap for tap in range(size) if not (start + padding - tap * dilation) % stride]
+        if reaching:
+            results, taps = range(start, length, stride), range(reaching[-1], -1, -stride // common)
+            first, apart = (start + padding - taps[0] * dilation) // stride, dilation // common
+            phases.append(
+                _Phase(results, taps, range(first, first + len(results) + apart * (len(taps) - 1)), apart)
+            )
+    return phases
+
+
+def _by_phases(x: AnyTensor, weight: AnyTensor, space: Sizes, geometry: Geometry) -> AnyTensor:
+    """A transposed convolution as plain ones with mirrored taps, whose results interleave."""
+    rank, shape = len(space), (x.shape[0], weight.shape[0] * weight.shape[2], *space)
+    by_axis = [_phases(*each) for each in zip(space, weight.shape[3:], *geometry[:3], strict=True)]
+    if not all(by_axis):
+        return views.filled(x, 0, shape)
+    before = [-min(phase.inputs.start for phase in own) for own in by_axis]
+    after = [max(phase.inputs.stop for phase in own) - n for own, n in zip(by_axis, x.shape[2:], strict=True)]
+    x = views.pad(x, [(max(0, a), max(0, b)) for a, b in zip(before, after, strict=True)])
+    weight = views.permute(weight, (0, 2, 1, *range(3, 3 + rank)))
+
+    def part(phases: tuple[_Phase, ...]) -> AnyTensor:
+        results, taps, inputs, dilation = zip(*phases, strict=True)
+        read = [
+            range(r.start + max(0, by), r.stop + max(0, by)) for r, by in zip(inputs, before, strict=True)
+        ]
+        plain = Geometry((1,) * rank, (0,) * rank, dilation, geometry.groups)
+        patches = _patches(
+            views.take_ranges(x, (*map(range, x.shape[:2]), *read)), tuple(map(len, taps)), plain
+        )
+        made = contract(
+            patches, views.take_ranges(weight, (*map(range, weight.shape[:3]), *taps)), *_labels(rank)
+        )
+        return views.place(_channels_first(made), shape, (*map(range, shape[:2]), *results))
+
+    return reduce(add, map(part, product(*by_axis)))
 
 
 def _output_shape(like: AnyTensor, x: AnyTensor, weight: AnyTensor, geometry: Geometry) -> Sizes:

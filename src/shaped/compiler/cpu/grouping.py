@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import stages_of
 from shaped.compiler.cpu.slices import Cut, sliced_stages
-from shaped.compiler.cpu.stages import SHORTEST_TASK, Stage
+from shaped.compiler.cpu.stages import SHORTEST_TASK, Stage, without_repeated_packs
 from shaped.compiler.cpu.tiling import cycles_of
 from shaped.compiler.ir.kernels import Action, HostCall, Kernel
 from shaped.compiler.ir.nests import Buffer, Step
@@ -50,7 +50,7 @@ def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> li
         pending.extendleft(reversed(best.after))
         planned += [stage for kernel in best.before for stage in stages_of(kernel, machine, threads)]
         planned += best.stages(users)
-    return planned
+    return without_repeated_packs(planned)
 
 
 class _Uses:
@@ -96,7 +96,7 @@ class _Group:
             related = follows or any(
                 x.bytes > SLICE_BYTES for x in (kernel.reads & self._inside.reads) - self._shared
             )
-            if is_free and related and any(self._join(Cut(kernel, loop)) for loop in range(kernel.kept)):
+            if is_free and related and any(map(self._join, self._cuts_of(kernel))):
                 needed = len(self.before), len(self.after)
             elif is_free and not follows and cycles_of(kernel, self._machine) < SHORTEST_TASK:
                 self.before.append(kernel)
@@ -104,6 +104,14 @@ class _Group:
                 self.after.append(kernel)
                 self._behind.add(kernel)
         del self.before[needed[0] :], self.after[needed[1] :]
+
+    def _cuts_of(self, kernel: Kernel) -> Iterator[Cut]:
+        """Each kept loop, or its inner part if it joins the loop that the group cuts with some around that."""
+        passed = [step for step in kernel.nest.steps if step.buffer in self._inside.writes]
+        own, earlier = self._accesses[passed[0].buffer][0] if passed and passed[0].buffer else (None, None)
+        for loop in range(kernel.kept):
+            cut = Cut(kernel, loop)
+            yield cut.narrowed(passed[0], own.period(earlier)) if own and earlier else cut
 
     def _join(self, cut: Cut) -> bool:
         kernel = cut.kernel

@@ -18,7 +18,7 @@ from shaped.compiler.cpu.stages import (
     task_count,
     whole,
 )
-from shaped.compiler.cpu.tiling import Tiling, best_tiling, cycles_of
+from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Role
 from shaped.compiler.memory import aligned
@@ -33,10 +33,10 @@ def stages_of(kernel: Kernel, machine: Machine, threads: int) -> list[Stage]:
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:
         return [spread(Loops.plan(kernel, machine.vector_bytes), addresses.values(), tasks, kernel)]
-    plan = _ProductPlan(kernel, tiling, addresses, (), machine, tasks, threads)
+    plan = _ProductPlan(kernel, tiling, addresses, constant_loads(kernel), machine, tasks, threads)
     stages, calls = [], []
     for which, pack in plan.packs.items():
-        if plan.is_read_by_one_task(which) and not plan.is_constant(which):
+        if plan.is_read_by_one_task(which) and not plan.is_steady(plan.sides[which].step):
             calls.append(plan.packed_by_task(which, pack))
         else:
             stages.append(plan.packed_ahead(which, pack, threads))
@@ -101,7 +101,7 @@ class _ProductPlan:
         self._per_block = self._panels_per_block(tasks)
         self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
-        prefetches = 1 in self.packs and self.is_constant(1) and sides[1].step not in shared
+        prefetches = 1 in self.packs and self.is_constant(1) and self._bytes(1) > machine.cache_bytes // 4
         self.routine = Product(
             anonymous(nest),
             kernel.kept,
@@ -113,13 +113,10 @@ class _ProductPlan:
         )
 
     def is_steady(self, position: int) -> bool:
-        return position in self._shared or self._is_constant_at(position)
+        return position in self._shared
 
     def is_constant(self, which: int) -> bool:
-        return self._is_constant_at(self.sides[which].step)
-
-    def _is_constant_at(self, position: int) -> bool:
-        address = self._addresses[position]
+        address = self._addresses[self.sides[which].step]
         return address.buffer is not None and address.buffer.role == "constant" and not address.per_task
 
     def is_read_by_one_task(self, which: int) -> bool:
@@ -138,7 +135,7 @@ class _ProductPlan:
         prepared = self.is_constant(which)
         addresses = self.redirected(which, pack, "constant" if prepared else "temporary")
         stage = spread(pack, addresses, self._pack_tasks(which, threads), self._kernel)
-        stage.prepared = prepared
+        stage.prepared, stage.packs = prepared, True
         return stage
 
     def packed_by_task(self, which: int, pack: Pack) -> Call:

@@ -1,5 +1,7 @@
 """A kernel cut along one kept loop into equal slices, and which parts of its buffers each slice touches."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import slice_calls
 from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_bytes
 from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Nest, Step
+from shaped.compiler.ir.nests import Buffer, Move, Nest, Step
 from shaped.compiler.memory import plan_arena
 from shaped.dtypes import u8
 
@@ -40,6 +42,16 @@ class Cut(NamedTuple):
         """How far an access moves over the whole loop."""
         assert step.strides is not None
         return step.strides[self.loop] * self.extent
+
+    def narrowed(self, step: Step, period: int) -> Cut:
+        """The cut of the loop's inner part over which the access moves by `period`, if there is such a part."""
+        nest, whole = self.kernel.nest, self.period(step)
+        if not 0 < period < whole or whole % period or self.extent % (whole // period):
+            return self
+        outer, moves = whole // period, nest.moves(range(len(nest.extents)))
+        inner = self.extent // outer
+        moves[self.loop : self.loop + 1] = Move(outer, self.loop, inner), Move(inner, self.loop)
+        return Cut(replace(self.kernel, nest=nest.moved(moves)), self.loop + 1)
 
     def stays_apart(self, step: Step, count: int) -> bool:
         """Whether slice `i` of `count` touches only the `i`th of as many equal parts of each period."""

@@ -1,11 +1,12 @@
 """What the threads run: routines with their addresses, cut into tasks that any thread may take."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shaped.compiler.cpu.engine import Routine
-from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.kernels import HostCall, Kernel
 from shaped.compiler.ir.nests import Buffer, Step
 
 # Handing a task to another core, and its data with it, pays from about this many cycles.
@@ -41,6 +42,32 @@ class Stage:
     kernels: list[Kernel] = field(default_factory=list)
     prepared: bool = False
     parallel: bool = True
+    # Its one call copies its first address to its second, which nothing else writes.
+    packs: bool = False
+
+
+def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | HostCall]:
+    """Drop each packing of a reused operand that an earlier stage has packed alike, and that is unchanged."""
+    packed: defaultdict[Buffer | None, dict[tuple[Routine, int], Address]] = defaultdict(dict)
+    renamed: dict[Address, Address] = {}
+    kept: list[Stage | HostCall] = []
+    for part in parts:
+        if isinstance(part, Stage) and part.packs:
+            ((routine, (source, target), _, _),) = part.calls
+            if source.buffer and source.buffer.packs_once:
+                renamed[target] = packed[source.buffer].setdefault((routine, source.offset), target)
+                if renamed[target] != target:
+                    continue
+        else:
+            for action in part.kernels if isinstance(part, Stage) else [part]:
+                for buffer in action.writes:
+                    packed.pop(buffer, None)
+        if isinstance(part, Stage):
+            part.calls = [
+                x._replace(addresses=tuple([renamed.get(y, y) for y in x.addresses])) for x in part.calls
+            ]
+        kept.append(part)
+    return kept
 
 
 def addresses_of(kernel: Kernel) -> dict[int, Address]:

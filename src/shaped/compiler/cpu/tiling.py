@@ -37,7 +37,7 @@ class Tiling(NamedTuple):
 
 
 def constant_loads(kernel: Kernel) -> set[int]:
-    return {at for at, step in enumerate(kernel.nest.steps) if step.buffer and step.buffer.role == "constant"}
+    return {at for at, step in enumerate(kernel.nest.steps) if step.buffer and step.buffer.packs_once}
 
 
 def cycles_of(kernel: Kernel, machine: Machine, shared: Collection[int] | None = None) -> float:
@@ -83,10 +83,8 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
             cycles *= results // (height * width)
             cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column)
             cycles += results * SCATTERING * sum(abs(strides[column]) > 1 for strides in epilogue)
-            # After a convolution, pools and further convolutions want whole vectors of channels.
-            cycles += results * SCATTERING * _slides(nest, kept, vectors, column)
             # Results in their logical order are likelier to suit what uses them.
-            cycles += 0 if epilogue or column == kept - 1 else results / 8
+            cycles += 0 if epilogue or column == kept - 1 else results * SCATTERING
             if best is None or cycles < best.cycles:
                 best = Tiling(
                     cycles,
@@ -103,13 +101,6 @@ def _own_loops(nest: Nest, kept: int, step: int, other: int) -> list[int]:
 
 def _last(loops: list[int], last: int) -> Sizes:
     return tuple(sorted(loops, key=lambda loop: loop == last))
-
-
-def _slides(nest: Nest, kept: int, position: int, loop: int) -> bool:
-    """Whether the load reads windows that overlap from one turn of the loop to the next."""
-    strides = nest.steps[position].strides or ()
-    spans = [(abs(strides[x]), abs(strides[x]) * nest.extents[x]) for x in range(kept, len(strides))]
-    return any(step <= abs(strides[loop]) < span for step, span in spans)
 
 
 def _packing_cycles(nest: Nest, kept: int, position: int, column: int) -> float:

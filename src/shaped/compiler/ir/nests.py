@@ -26,6 +26,13 @@ class Buffer:
     dtype: type[DType]
     size: int
     role: Role = "temporary"
+    # Many products read it, as the steps of a recurrent layer do their weight.
+    is_reused: bool = False
+
+    @property
+    def packs_once(self) -> bool:
+        """Whether one copy in another layout serves so many products that making it costs next to nothing."""
+        return self.is_reused or self.role == "constant"
 
     @property
     def bytes(self) -> int:

@@ -23,6 +23,8 @@ from shaped.ops.indexing import GATHER, SCATTER
 LONGEST_LAZY = 48
 # A value with several users is computed for each if it takes at most this many instructions.
 CHEAP = 4
+# An operand of this many products is packed once for all of them.
+REUSED_FROM = 8
 
 _VIEWS: dict[Op, Callable[..., Nest | None]] = {
     ops.RESHAPE: lambda nest, shape, target: nest,
@@ -61,6 +63,7 @@ class Lowering:
         self._backend = backend
         self._users = Counter(each for node in nodes for each in set(node.inputs))
         self._users.update(results)
+        self._products = Counter(each for node in nodes if node.op is CONTRACT for each in node.inputs)
         self._hosted = set(filter(runs_on_host, nodes))
         needed = self._needed_in_memory(nodes, results)
         self._values: dict[Node, Nest | Patches] = {node: loaded(view) for node, view in sources.items()}
@@ -145,6 +148,9 @@ class Lowering:
         if op is SCATTER:
             return indexing.scatter(out, node, *values)
         if op is CONTRACT:
+            for operand, value in zip(node.inputs, values, strict=True):
+                if self._products[operand] >= REUSED_FROM and value.is_load and value.steps[0].buffer:
+                    value.steps[0].buffer.is_reused = True
             return reductions.contract(out, node, values, self._backend)
         return reductions.reduce(out, node, values[0])
 

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from shaped.compiler.backend import Backend
 from shaped.compiler.graph import Node
-from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
+from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts, dense_strides
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.values import Emitter, number
 from shaped.dtypes import DType, accumulator
 from shaped.ops import reduction
 from shaped.ops.elementwise import CAST, MUL
+
+# From this many reads of each element, copying an operand to a better layout pays.
+REREAD_FROM = 8
 
 COMBINERS = {
     reduction.SUM: "add",
@@ -67,9 +70,30 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
             innermost = backend.product_layout(nest, len(nest.extents) - kept)
     if innermost is None:
         layout = nest.memory_order(range(kept))
+        nest = _with_small_operands_along(out, nest, layout[-1]) if layout else nest
     else:
         layout = sorted(range(kept), key=lambda loop: loop == innermost)
     return out.stored(_cast(nest, result.dtype), layout, len(nest.extents) - kept)
+
+
+def _with_small_operands_along(out: Emitter, nest: Nest, innermost: int) -> Nest:
+    """Copy what is read many times over, such as a depthwise kernel, to lie contiguous along a loop."""
+    steps = list(nest.steps)
+    for position, step in enumerate(nest.steps):
+        strides = step.strides or ()
+        is_strided = step.kind == "load" and not step.is_indirect and abs(strides[innermost]) > 1
+        others = [x for x in nest.all_strides if x is not strides]
+        if (
+            is_strided
+            and nest.footprint(strides) * REREAD_FROM <= nest.size
+            and all(x[innermost] == 1 for x in others)
+        ):
+            order = sorted(
+                (loop for loop, stride in enumerate(strides) if stride), key=lambda x: x == innermost
+            )
+            (copy,) = out.row_major(Nest(nest.extents, (step,)).reordered(order)).steps
+            steps[position] = copy._replace(strides=dense_strides(nest.extents, order))
+    return Nest(nest.extents, tuple(steps))
 
 
 def _reducing(

@@ -45,7 +45,8 @@ class _Order:
                 merged = _merged(first, action)
                 if merged is None or not self._accepts(merged, first):
                     continue
-                if position >= earliest:
+                # What is last anyway may go on to merge with its other producers.
+                if position >= earliest and position < len(self.actions) - 1:
                     self._place(merged, position)
                     return
                 self.actions[position], action = None, merged
