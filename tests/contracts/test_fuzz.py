@@ -3,6 +3,7 @@
 import operator
 import random
 import typing
+from functools import partial
 
 import pytest
 
@@ -20,20 +21,24 @@ NAMES = {
 OPERATORS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.floordiv}
 ATOMS = [
     *NAMES,
-    *["int", "None", "...", "3", "-1", "1.5", "True", "'A'", "'['", "()", "[]", "*S", "*tuple[int,...]", "*tuple[A,B]", "typing.Any"],
+    *["int", "None", "...", "3", "-1", "1.5", "True", "'A'", "'['", "()", "[]"],
+    *["*S", "*tuple[int,...]", "*tuple[A,B]", "typing.Any"],
 ]
 ATOMS.remove("typing")
-GENERICS = [*OPERATORS, *["Tensor", "Tensor", "L", "tuple", "list", "dict", "type", "typing.Union", "typing.Annotated"]]
+GENERICS = [
+    *OPERATORS,
+    *["Tensor", "Tensor", "L", "tuple", "list", "dict", "type", "typing.Union", "typing.Annotated"],
+]
 
 
 def function(annotation):
     scope = dict(NAMES)
     exec(f"def f(a: A, b: B, c: C, x: {annotation!r}): ...", scope)
-    return lambda x, f=sh.typechecked(scope["f"]): f(*SIZES.values(), x)
+    return partial(sh.typechecked(scope["f"]), *SIZES.values())
 
 
 def arithmetic(rng, depth):
-    """One expression as a type, and its value. Every part of it is a size, and so is not negative."""
+    """One expression as a type, and its value. No part of it is negative."""
     if depth == 0 or rng.random() < 0.2:
         leaf = rng.choice([*SIZES, *SIZES, 1, 2, 3, 4])
         return (leaf if leaf in SIZES else f"L[{leaf}]"), SIZES.get(leaf, leaf)

@@ -160,7 +160,7 @@ def test_methods_are_held_to_the_sizes_of_their_instance():
     assert three(t(5, 3)).shape == four(t(5, 4)).shape == (5,)
     assert three.blank.shape == (3,)
     for call in (lambda: four(t(5, 3)), lambda: four.blank):
-        with pytest.raises(sh.ShapeError, match="with (B = 5, )?H = 4"):
+        with pytest.raises(sh.ShapeError, match=r"with (B = 5, )?H = 4"):
             call()
     for call in (lambda: three.scale(t(1)), lambda: Head.like(t())):
         with pytest.raises(sh.ShapeError, match="the ranks differ"):
@@ -175,7 +175,7 @@ def test_local_names_and_single_methods():
         def trace(self, x: Tensor[f32, Local, Local]) -> None: ...
 
     Square().trace(t(2, 2))
-    with pytest.raises(sh.ShapeError, match='"Square.trace" must be \\(Local, Local\\)'):
+    with pytest.raises(sh.ShapeError, match=r'"Square.trace" must be \(Local, Local\)'):
         Square().trace(t(2, 3))
 
 

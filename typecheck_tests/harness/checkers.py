@@ -1,4 +1,4 @@
-"""Runs mypy in a process of its own, and reads its report."""
+"""Runs a type checker in a process of its own, and reads its report."""
 
 import json
 import subprocess
@@ -19,11 +19,24 @@ class Message(NamedTuple):
 class Mypy:
     def __init__(self, folder, *, plugin=True):
         self.folder = Path(folder)
-        settings = ["[mypy]", "strict = true", "allow_redefinition = true", f"mypy_path = {ROOT}"]
+        settings = [
+            "[mypy]",
+            "strict = true",
+            "allow_redefinition = true",
+            f"mypy_path = {ROOT}, {ROOT / 'stubs'}",
+        ]
         (self.folder / "mypy.ini").write_text("\n".join(settings + ["plugins = shaped.mypy"] * plugin))
 
     def check(self, *arguments, severity="error"):
-        command = [sys.executable, "-m", "mypy", "--output=json", "--show-traceback", *map(str, arguments)]
+        command = [
+            sys.executable,
+            "-m",
+            "mypy",
+            "--output=json",
+            "--show-traceback",
+            "--cache-dir=cache",
+            *map(str, arguments),
+        ]
         run = subprocess.run(
             command, cwd=self.folder, capture_output=True, text=True, timeout=600, check=False
         )
@@ -35,3 +48,53 @@ class Mypy:
             for each in found
             if severity in (None, each["severity"])
         ]
+
+
+def _run(folder, *command):
+    """What a checker prints. It runs outside the project, so that it reads no configuration."""
+    arguments = [sys.executable, "-m", *map(str, command)]
+    run = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, timeout=600, check=False)
+    if run.returncode not in (0, 1) or not run.stdout:
+        raise RuntimeError(
+            f"{command[0]} failed; is the extra `checkers` installed?\n{run.stdout}{run.stderr}"
+        )
+    return json.loads(run.stdout)
+
+
+def plain_mypy(folder, files):
+    return Mypy(folder, plugin=False).check(*files)
+
+
+def pyright(folder, files):
+    report = _run(folder, "pyright", "--outputjson", "--pythonpath", sys.executable, *files)
+    return [
+        Message(
+            Path(each["file"]).name, each["range"]["start"]["line"] + 1, each.get("rule"), each["message"]
+        )
+        for each in report["generalDiagnostics"]
+        if each["severity"] == "error"
+    ]
+
+
+def pyrefly(folder, files):
+    (Path(folder) / "pyrefly.toml").write_text(f'search-path = [".", "{ROOT.as_posix()}/stubs"]\n')
+    options = ["--output-format", "json", "--python-interpreter-path", sys.executable]
+    return [
+        Message(Path(each["path"]).name, each["line"], each["name"], each["description"])
+        for each in _run(folder, "pyrefly", "check", *options, *files)["errors"]
+    ]
+
+
+def ty(folder, files):
+    return [
+        Message(
+            Path(where["path"]).name,
+            where["positions"]["begin"]["line"],
+            each["check_name"],
+            each["description"],
+        )
+        for each in _run(
+            folder, "ty", "check", "--output-format", "gitlab", "--python", sys.executable, *files
+        )
+        for where in [each["location"]]
+    ]

@@ -1,7 +1,7 @@
 """Reads the programs in `cases/`, and runs them one statement at a time.
 
-A program is a function whose name starts with `case_`. Its arguments are made from their annotations, with the
-sizes in `BINDINGS`. Each of these statements is one case:
+A program is a function whose name starts with `case_`. Its arguments are made from their annotations, with
+the sizes in `BINDINGS`. Each of these statements is one case:
 
     assert_type(x, T)                      mypy infers T, and the value that a run gives has that type
     ...  # error: [code] words             mypy reports this, and running the statement raises

@@ -54,7 +54,8 @@ def probe(rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[s
                 return _Trial(variant, rank, stand_ins).run(rule, args, kwargs)
             except DTypeError as error:
                 errors.append(error)
-        raise errors[0] if errors else Undecided()
+        # An error that mentions a gradual dtype is about a stand-in, and another names the true fault.
+        raise min(errors, key=lambda error: repr(ANY_DTYPE) in str(error)) if errors else Undecided()
 
     outcomes: list[Outcome] = []
     errors: list[Exception] = []

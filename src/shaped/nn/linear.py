@@ -1,9 +1,12 @@
 """Layers that hold one matrix."""
 
-from typing import Any, Generic
+from __future__ import annotations
+
+from typing import Any, Generic, overload
 
 from typing_extensions import TypeVar
 
+from shaped.core.value import AnyTensor
 from shaped.dtypes import DType, Float, f32, i64
 from shaped.functional.annotations import DT, Dims
 from shaped.functional.creation import arange
@@ -38,9 +41,13 @@ class Linear(Module, Generic[In, Out]):
         self.weight = initial.by_fan_in((out_features, in_features), in_features)
         self.bias = initial.by_fan_in((out_features,), in_features) if bias else None
 
-    # Were the result `Tensor[DT, *Dims, Out]`, pyright would leave `Dims` unsolved in `linear(relu(x))`
-    # whenever it does not know the rank of x, and then reject correct code.
-    def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *tuple[Any, ...]]:
+    # Only a tensor of unknown rank fits the first. Given one, as in `linear(relu(x))`, pyright would leave
+    # `Dims` unsolved in the second, and then reject correct code.
+    @overload
+    def __call__(self, x: Tensor[DT, None, None, None, None, None, None]) -> Tensor[DT, *tuple[Any, ...]]: ...
+    @overload
+    def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *Dims, Out]: ...
+    def __call__(self, x: AnyTensor) -> AnyTensor:
         return linear(x, self.weight, self.bias)
 
 
