@@ -73,7 +73,7 @@ def _name(step: Step) -> str | None:
         return "gather" if step.kind == "load" else "scatter"
     if step.kind == "reduce":
         return _REDUCTIONS[step.params[0]]
-    return "matmul" if step.kind == "product" else step.op and step.op.name
+    return "matmul" if step.kind == "product" else step.op.name if step.op else None
 
 
 def _lines(actions: Sequence[Action]) -> str:

@@ -30,7 +30,7 @@ def allocator(signature: Signature, strides: Sizes) -> Callable[[], NDArray[Any]
         return lambda: np.ndarray(shape, dtype, aligned_bytes(size), 0, steps)
     if strides == dense_strides(shape, range(len(shape))) or not size:
         return partial(np.empty, shape, dtype)
-    return partial(np.ndarray, shape, dtype, None, 0, steps)
+    return lambda: np.ndarray(shape, dtype, None, 0, steps)
 
 
 def is_ready(array: NDArray[Any], private: bool) -> bool:

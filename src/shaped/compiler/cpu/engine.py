@@ -1,6 +1,7 @@
 """Compiles routines with LLVM. Equal routines share their code for as long as a program uses it."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
@@ -10,6 +11,9 @@ import llvmlite.binding as llvm
 
 from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, Module, Value
 from shaped.compiler.cpu.machine import Machine, host
+
+# Lines of IR that LLVM compiles in about half a second.
+LONGEST_UNINTERRUPTED = 6000
 
 
 class Routine(Protocol):
@@ -53,7 +57,7 @@ def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Native]:
     found = {routine: _compiled.get(routine) for routine in routines}
     missing = [routine for routine, native in found.items() if native is None]
     if missing:
-        engine = load(module_of(missing))
+        engine = _load_interruptibly(module_of(missing))
         for number, routine in enumerate(missing):
             found[routine] = _compiled[routine] = Native(
                 engine.get_function_address(f"routine{number}"), engine
@@ -81,6 +85,16 @@ def load(module: Module) -> Engine:
     engine = llvm.create_mcjit_compiler(parsed, target)
     engine.finalize_object()
     return Engine(engine, context)
+
+
+def _load_interruptibly(module: Module) -> Engine:
+    """LLVM cannot be interrupted, but waiting for it can."""
+    if sum(len(function.lines) for function in module.functions) < LONGEST_UNINTERRUPTED:
+        return load(module)
+    executor = ThreadPoolExecutor(1)
+    loading = executor.submit(load, module)
+    executor.shutdown(wait=False)
+    return loading.result()
 
 
 def target_machine(machine: Machine) -> llvm.TargetMachine:

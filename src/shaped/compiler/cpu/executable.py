@@ -164,7 +164,9 @@ class Executable:
             return np.empty(view.shape, dtype)
         slot, start = self._places[view.buffer]
         address = bases[slot].ctypes.data + start + view.offset * dtype.itemsize
-        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), f"u{dtype.itemsize}")
+        first = np.ctypeslib.as_array((ctypes.c_uint8 * dtype.itemsize).from_address(address)).view(
+            f"u{dtype.itemsize}"
+        )
         strides = [stride * dtype.itemsize for stride in view.strides]
         return np.lib.stride_tricks.as_strided(first, view.shape, strides).view(dtype)
 

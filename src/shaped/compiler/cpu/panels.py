@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
 from shaped.compiler.cpu.transposition import Transposition
 from shaped.compiler.ir.nests import Sizes
 
 
-class Panels(NamedTuple):
+@dataclass(frozen=True)
+class Panels:
     """Loops of `extents`, the last cut into tiles of `tile`. Panels are numbered in row-major order."""
 
     extents: Sizes
@@ -87,7 +87,7 @@ class Pack:
         return math.prod(self.depth) * self.panels.tile
 
     def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
-        code.each((begin, end, 1), lambda unit: self._block(code, *addresses, unit))
+        code.each((begin, end, 1), lambda unit: self._block(code, addresses[0], addresses[1], unit))
         return constant(BIT, 0)
 
     def _block(self, code: Function, source: Value, target: Value, unit: Index) -> None:

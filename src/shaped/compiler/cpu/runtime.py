@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 from shaped.compiler.codegen.builder import (
+    BIT,
     I32,
     I64,
     POINTER,
@@ -151,23 +152,25 @@ def _drain(code: Function) -> None:
         other = code.binary("urem", code.binary("add", thread, distance), threads)
         place, own = _queue(code, pool, other), code.compare("eq", other, thread)
 
-        def attempt(_: list[Value]) -> tuple[Sequence[Value], Value]:
+        def attempt(carried: list[Value]) -> tuple[Sequence[Value], Value]:
             seen = code.atomic_load(place)
             first, end = code.binary("and", seen, (1 << 32) - 1), code.binary("lshr", seen, 32)
             left = code.compare("ult", first, end)
-            with code.when(left):
-                claimed = code.binary("add", seen, code.select(own, as_value(1), -(1 << 32)))
-                with code.when(code.compare_and_swap(place, seen, claimed)):
-                    task = code.select(own, first, code.binary("sub", end, 1))
-                    stage, bases = (
-                        code.load(POINTER, _at(code, pool, word)) for word in (Pool.STAGE, Pool.BASES)
-                    )
-                    with code.when(code.compare("ne", code.call("task", I64, stage, bases, task, thread), 0)):
-                        code.atomic_store(1, _at(code, pool, Pool.FAULT))
-                    code.atomic("sub", _at(code, pool, Pool.UNFINISHED), 1)
-            return [], left
+            claimed = code.binary("add", seen, code.select(own, as_value(1), -(1 << 32)))
+            won = code.unless(left, constant(BIT, 0), lambda: code.compare_and_swap(place, seen, claimed))
+            with code.when(won):
+                task = code.select(own, first, code.binary("sub", end, 1))
+                stage, bases = (
+                    code.load(POINTER, _at(code, pool, word)) for word in (Pool.STAGE, Pool.BASES)
+                )
+                with code.when(code.compare("ne", code.call("task", I64, stage, bases, task, thread), 0)):
+                    code.atomic_store(1, _at(code, pool, Pool.FAULT))
+            return [code.binary("add", carried[0], code.convert("zext", won, I64))], left
 
-        code.repeat([], attempt)
+        # All threads share this counter, so each reports its tasks together.
+        (done,) = code.repeat([as_value(0)], attempt)
+        with code.when(code.compare("ne", done, 0)):
+            code.atomic("sub", _at(code, pool, Pool.UNFINISHED), done)
 
     code.each((0, threads, 1), visit)
     code.finish()
@@ -262,7 +265,7 @@ def _work(code: Function, is_x86: bool) -> None:
             # Tasks that are dealt just now are taken by the other threads, and the next deal wakes this one.
             code.atomic("xchg", _at(code, queue, Queue.ASLEEP), 1)
             code.call("PyThread_acquire_lock", I32, lock, constant(I32, 1))
-        return [code.select(tired, as_value(0), idle)], constant(seen.type.of("i1"), 1)
+        return [code.select(tired, as_value(0), idle)], constant(BIT, 1)
 
     code.repeat([as_value(0)], poll)
     code.finish()

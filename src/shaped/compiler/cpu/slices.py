@@ -74,7 +74,7 @@ class Cut(NamedTuple):
             if step.strides is not None:
                 period = self.period(step)
                 advances[position] = 0 if step.buffer in private else period // count
-                if step.buffer in private:
+                if step.buffer and step.buffer in private:
                     strides = [
                         x if x % period or at == self.loop else x // count
                         for at, x in enumerate(step.strides)

@@ -39,7 +39,7 @@ class Tile:
 
     def _walk(self, code: Function, loop: int, addresses: list[Value], carried: list[Value]) -> list[Value]:
         if loop == len(self.depth):
-            return self._turn(code, *addresses, carried)
+            return self._turn(code, addresses[0], addresses[1], carried)
         extent, strides = self.depth[loop], [each[loop] for each in self.strides]
         together = min(4, extent, -(-PASS_LENGTH // (len(carried) - 1))) if loop == len(self.depth) - 1 else 1
 

@@ -1,0 +1,72 @@
+"""Kernels that run slice by slice, and whole training steps that are large enough to use every part of the CPU backend."""
+
+import numpy as np
+import pytest
+
+import shaped as sh
+from benchmarks import peers, workloads
+from shaped.compiler.cpu.slices import Cut
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Buffer, Nest, Step
+
+
+@pytest.fixture(params=[2, 3])
+def threads(request):
+    before = sh.get_num_threads()
+    sh.set_num_threads(request.param)
+    yield
+    sh.set_num_threads(before)
+
+
+def scratch_bytes(function, *arguments):
+    compiled = sh.jit(function)
+    np.testing.assert_allclose(compiled(*arguments).numpy(), function(*arguments).numpy(), 1e-4, 1e-5)
+    return compiled._last[0].compiled.program.executable.scratch_bytes
+
+
+def test_slices_that_are_said_to_stay_apart_do():
+    random, verdicts = np.random.default_rng(0), []
+    for _ in range(3000):
+        strides = tuple(random.choice([-8, -1, 0, 1, 2, 3, 4, 8, 12, 24, 48], 3).tolist())
+        step = Step(
+            "load", sh.f32, buffer=Buffer(sh.f32, 999), offset=int(random.choice([0, 1, 50])), strides=strides
+        )
+        cut = Cut(Kernel(Nest((4, 2, 3), (step,))), 0)
+        verdicts.append(cut.stays_apart(step, 2))
+        for point in np.ndindex(4, 2, 3) if verdicts[-1] else ():
+            assert (step.offset + np.dot(point, strides)) // (2 * strides[0]) % 2 == point[0] // 2
+    assert 100 < sum(verdicts) < 2900
+
+
+def test_a_softmax_keeps_no_whole_temporary(threads):
+    x = sh.normal((600, 500))
+    assert scratch_bytes(sh.softmax, x) < x.size * 4 / 10
+
+
+@pytest.mark.parametrize("heads", [24, 1])
+def test_attention_keeps_no_whole_matrix_of_scores(threads, heads):
+    time = 96 if heads > 1 else 1152
+    parts = [sh.normal((heads, time, 16)) for _ in range(3)]
+    assert scratch_bytes(sh.scaled_dot_product_attention, *parts) < heads * time * time * 4 / 2
+
+
+def test_kernels_that_mix_rows_are_not_cut_by_rows(threads):
+    x = sh.normal((384, 384))
+    assert scratch_bytes(lambda x: (y := x.softmax()).transpose().softmax() + y.flip(0), x) >= x.size * 4
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        workloads.mlp(96, 300, 130, 7),
+        workloads.cnn(12, 18, 3, 16, 20),
+        workloads.separable(6, 33, 3, 16, 24),
+        workloads.gpt(6, 48, 32, 2, 1, 50),
+        workloads.lstm(14, 9, 10, 64),
+        workloads.lookup(24, 6, 3000, 33),
+    ],
+    ids=["mlp", "cnn", "separable", "gpt", "lstm", "lookup"],
+)
+def test_training_steps_match_pytorch(threads, work):
+    ours, theirs = peers.Shaped().prepare(work), peers.Torch().prepare(work)
+    np.testing.assert_allclose([ours().item() for _ in range(4)], [theirs().item() for _ in range(4)], 2e-4)

@@ -1,0 +1,76 @@
+"""What whole functions come to: which kernels there are, and that they give eager's or PyTorch's results."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import shaped as sh
+from shaped import nn
+
+
+def kernels(function, *arguments):
+    """The rows of `explain()`, after checking the compiled result against the eager one."""
+    compiled = sh.jit(function)
+    np.testing.assert_allclose(compiled(*arguments).numpy(), function(*arguments).numpy(), 2e-4, 2e-4)
+    return [" ".join(row.split()) for row in compiled.explain().partition("Compiled for")[0].splitlines()[2:]]
+
+
+def test_views_and_elementwise_ops_make_one_kernel():
+    (row,) = kernels(
+        lambda x, y: (x.transpose()[::2] * y[:, None]).tanh().sum(1), sh.normal((9, 40)), sh.normal((20,))
+    )
+    assert "mul tanh sum" in row
+
+
+def test_a_bias_and_an_activation_end_the_product():
+    (row,) = kernels(lambda x, w, b: sh.linear(x, w, b).relu(), *map(sh.normal, [(20, 30), (48, 30), (48,)]))
+    assert "matmul add relu" in row
+
+
+def test_a_convolution_copies_no_patches():
+    rows = kernels(sh.conv2d, sh.normal((2, 5, 12, 12)), sh.normal((16, 5, 3, 3)))
+    assert [row.split("] ")[-1].split()[0] for row in rows] == ["matmul"]
+
+
+def test_an_optimizer_update_ends_the_product_of_its_gradient():
+    layer = nn.Linear(64, 48, bias=False)
+    optimizer = sh.optim.Adam(layer.parameters())
+    step = sh.jit(lambda x: optimizer.step(layer(x).square().sum().backward()))
+    step(sh.normal((16, 64)))
+    assert any("matmul" in row and "sqrt" in row for row in step.explain().splitlines())
+
+
+def test_a_recurrent_weight_gets_its_gradient_from_one_product():
+    def gradient(weight, state):
+        for _ in range(12):
+            state = sh.linear(state, weight).tanh()
+        return state.sum().backward()[weight]
+
+    rows = kernels(
+        gradient, sh.tensor(sh.normal((32, 32)).numpy() / 6, requires_grad=True), sh.normal((5, 32))
+    )
+    assert sum("[32, 32] over" in row for row in rows) == 1
+
+
+@pytest.mark.parametrize("size, stride", [(1, 2), (2, 2), (3, 1), (3, 2), (4, 3), (5, 2), (5, 4)])
+def test_transposed_convolutions_match_pytorch(size, stride):
+    x, weight = sh.normal((2, 4, 5, 3), dtype=sh.f64), sh.normal((4, 3, size, 3), dtype=sh.f64)
+    for padding, dilation in itertools.product((0, 2), (1, 2, 3)):
+        options = (None, (stride, 2), (padding, 1), (stride - 1, 0), 2, (dilation, 1))
+        wanted = torch.conv_transpose2d(*map(torch.from_dlpack, (x, weight)), *options).numpy()
+        for function in (sh.conv_transpose2d, *[sh.jit(sh.conv_transpose2d)] * (dilation == 1 + padding)):
+            np.testing.assert_allclose(function(x, weight, *options).numpy(), wanted, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("queries, keys", [(256, 256), (301, 200), (270, 333)])
+def test_causal_attention_in_bands_matches_pytorch(queries, keys):
+    arrays = [sh.normal((2, count, 8), dtype=sh.f64).numpy() for count in (queries, keys, keys)]
+    ours, theirs = ([make(each, requires_grad=True) for each in arrays] for make in (sh.tensor, torch.tensor))
+    found = sh.scaled_dot_product_attention(*ours, is_causal=True)
+    wanted = torch.nn.functional.scaled_dot_product_attention(*theirs, is_causal=True)
+    np.testing.assert_allclose(found.numpy(), wanted.detach().numpy(), atol=1e-12)
+    gradients = found.sin().sum().backward()
+    for x, gradient in zip(ours, torch.autograd.grad(wanted.sin().sum(), theirs), strict=True):
+        np.testing.assert_allclose(gradients[x].numpy(), gradient.numpy(), atol=1e-11)

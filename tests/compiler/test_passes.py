@@ -1,0 +1,111 @@
+"""Each pass on kernels written by hand."""
+
+import numpy as np
+
+import shaped as sh
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Buffer, Nest, Step
+from shaped.compiler.memory import ALIGNMENT, plan_arena
+from shaped.compiler.passes.copies import elide_copies
+from shaped.compiler.passes.dead_stores import drop_dead_stores
+from shaped.compiler.passes.hoisting import hoist_checks_and_scalars
+from shaped.compiler.passes.merging import merge_kernels
+from shaped.compiler.passes.splitting import split_reductions
+from shaped.ops.elementwise import NEG
+
+
+def buffers(*roles, size=8):
+    return [Buffer(sh.f32, size, role) for role in roles]
+
+
+def kernel(source, target, *, negate=True, backwards=False, may_raise=False):
+    place = {"offset": source.size - 1, "strides": (-1,)} if backwards else {"strides": (1,)}
+    steps = [Step("load", sh.f32, buffer=source, **place), *[Step("apply", sh.f32, (0,), NEG)] * negate]
+    store = Step("store", sh.f32, (len(steps) - 1,), buffer=target, strides=(1,))
+    return Kernel(Nest((source.size,), (*steps, store)), may_raise=may_raise)
+
+
+def flows(actions):
+    return [(action.reads, action.writes) for action in actions]
+
+
+def merged(*actions):
+    return merge_kernels(actions, lambda *_: True)
+
+
+def test_unread_temporaries_go_and_checks_stay():
+    x, unread, between, out = buffers("input", "temporary", "temporary", "output")
+    check, wanted = kernel(x, Buffer(sh.f32, 8), may_raise=True), kernel(x, out)
+    kept = drop_dead_stores([kernel(x, between), kernel(between, unread), check, wanted])
+    assert flows(kept) == flows([check, wanted])
+
+
+def test_a_chain_merges_and_passes_values_in_registers():
+    x, between, out = buffers("input", "temporary", "output")
+    assert flows(drop_dead_stores(merged(kernel(x, between), kernel(between, out)))) == [({x}, {out})]
+
+
+def test_a_reader_in_another_order_does_not_merge():
+    x, between, out = buffers("input", "temporary", "output")
+    assert len(merged(kernel(x, between), kernel(between, out, backwards=True))) == 2
+
+
+def test_a_merge_never_moves_an_update_before_a_check():
+    x, between, state, unread = buffers("input", "temporary", "state", "temporary")
+    check = kernel(between, unread, may_raise=True)
+    *_, last = result = merged(kernel(x, between), check, kernel(between, state))
+    assert last.writes == {state} and check in result
+
+
+def test_an_update_happens_in_place():
+    state, new = buffers("state", "temporary")
+    assert flows(elide_copies([kernel(state, new), kernel(new, state, negate=False)])) == [({state}, {state})]
+
+
+def test_an_update_keeps_its_copy_if_the_old_value_is_still_needed():
+    state, new, out = buffers("state", "temporary", "output")
+    copy = kernel(new, state, negate=False)
+    for before in (
+        [kernel(state, new, backwards=True)],
+        [kernel(state, new), kernel(state, out)],
+        [kernel(state, new), kernel(new, out, may_raise=True)],
+    ):
+        assert elide_copies([*before, copy]) == [*before, copy]
+
+
+def test_checks_run_as_early_as_their_inputs_allow():
+    x, first, second, unread = buffers("input", "temporary", "temporary", "temporary")
+    made, other, check = kernel(x, first), kernel(x, second), kernel(first, unread, may_raise=True)
+    assert hoist_checks_and_scalars([made, other, check]) == [made, check, other]
+
+
+def test_the_parts_of_a_split_sum_cover_each_term_once():
+    x, out = Buffer(sh.f32, 103, "input"), Buffer(sh.f32, 1, "output")
+    steps = (
+        Step("load", sh.f32, buffer=x, strides=(1,)),
+        Step("reduce", sh.f32, (0,), params=("add",)),
+        Step("store", sh.f32, (1,), buffer=out, strides=(0,)),
+    )
+    *parts, total = split_reductions([Kernel(Nest((103,), steps), 1)], lambda _: 4)
+    read = [
+        load.offset + np.dot(point, load.strides)
+        for part in parts
+        for load in part.accesses(x)
+        for point in np.ndindex(part.nest.extents)
+    ]
+    assert sorted(read) == list(range(103))
+    assert (total.nest.extents, total.writes) == ((5,), {out})
+
+
+def test_buffers_share_memory_only_when_never_alive_together():
+    random = np.random.default_rng(0)
+    spans = {Buffer(sh.u8, int(random.integers(1, 999))): (at, at + random.integers(4)) for at in range(200)}
+    offsets, size = plan_arena([[x for x, span in spans.items() if stage in span] for stage in range(204)])
+    for stage in range(204):
+        alive = sorted((offsets[x], x.bytes) for x, (first, last) in spans.items() if first <= stage <= last)
+        assert all(
+            start + length <= following
+            for (start, length), (following, _) in zip(alive, [*alive[1:], (size, 0)], strict=False)
+        )
+    assert not any(offset % ALIGNMENT for offset in offsets.values())
+    assert size < 8000
