@@ -146,6 +146,33 @@ def test_ctrl_c_leaves_whole_steps(tmp_path):
     assert run_script(tmp_path, source) == "True"
 
 
+def test_ctrl_c_does_not_wait_for_llvm(tmp_path):
+    source = """
+    import signal, threading
+    from shaped.compiler.cpu import engine
+
+    jitted, x, load = sh.jit(lambda x: x * 3), sh.ones((2,)), engine.load
+    jitted(x[:1])
+    noticed = threading.Event()
+
+    def endless(module):
+        # Like native code, it is deaf to the signal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        noticed.wait()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    engine.load, engine.LONGEST_UNINTERRUPTED = endless, 0
+    try:
+        jitted(x)
+    except KeyboardInterrupt:
+        noticed.set()
+    engine.load = load
+    print(jitted(x).tolist())
+    """
+    assert run_script(tmp_path, source) == "[3.0, 3.0]"
+
+
 @pytest.mark.parametrize(
     ("transform", "steps"), [(sh.jit, 100_000), (lambda f: f, 1000)], ids=["jit", "eager"]
 )

@@ -1,6 +1,6 @@
 """Decides whether compiled code, eager code and PyTorch agree on a program."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -12,11 +12,14 @@ from tests.compiler.fuzz.guard_pages import Fences
 from tests.compiler.fuzz.running import Run, precision, shaking, typical
 
 SHAKES = 16
+THREADS = (2, 1, 2, 3, 2, 8, 2)
 
 
 def check(program):
     """Raise an `AssertionError`, or whatever a library does, if something is wrong."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), ExitStack() as stack:
+        stack.callback(sh.set_num_threads, sh.get_num_threads())
+        sh.set_num_threads(THREADS[program.seed % len(THREADS)])
         eager = Run(program)()
         _against_eager(program, eager)
         _against_torch(program, eager)

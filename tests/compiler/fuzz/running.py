@@ -40,7 +40,9 @@ def shaking(seed):
     def kernel(xp, x, relative, absolute, _):
         wide = x.astype(np.float64)
         scale, shift = numbers.uniform(-1, 1, (2, *x.shape))
-        moved = wide * (1 + relative * scale) + absolute * typical(wide) * shift
+        # Errors inside a composite step, such as attention, spread from its largest elements to the rest.
+        size = np.sqrt(np.square(wide[np.isfinite(wide)]).sum() / max(wide.size, 1))
+        moved = wide * (1 + relative * scale) + absolute * max(size, 1) * shift
         return np.where(moved == 0, np.copysign(0, shift), moved).astype(x.dtype)
 
     def derivative(grad, out, x, relative, absolute, error):
