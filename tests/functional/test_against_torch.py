@@ -52,6 +52,16 @@ CASES = {
         ),
         MATRIX,
     ),
+    **{
+        f"plain cross_entropy, {how}": (
+            lambda x, how=how: sh.cross_entropy(x, sh.tensor(LABELS), ignore_index=3, reduction=how),
+            lambda x, how=how: F.cross_entropy(x, torch.tensor(LABELS), ignore_index=3, reduction=how),
+            MATRIX,
+        )
+        for how in ("mean", "none")
+    },
+    "cumsum": (*method(lambda x: x.cumsum(1) + x.cumsum(3)), IMAGE),
+    "transposed copy": (*method(lambda x: x.transpose(0, 1).flatten()), (301, 450)),
     "layer_norm": (
         lambda x, w, b: sh.layer_norm(x, ROW, w, b),
         lambda x, w, b: F.layer_norm(x, ROW, w, b),

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import itertools
 
 import numpy as np
@@ -143,6 +144,28 @@ def test_updates_too_small_for_half_precision_add_up(kind, dtype, mode):
     weight.assign(sh.full((), 4, dtype))
     step()
     assert weight.item() == 4
+
+
+def test_the_update_is_the_same_without_the_compiler():
+    def trained(context):
+        parameters = twins()[0]
+        optimizer = optim.AdamW(parameters, betas=[0.8, 0.9])
+        with context():
+            for count in range(3):
+                optimizer.step(loss_of(parameters, count).backward())
+        return np.concatenate([each.numpy().ravel() for each in parameters])
+
+    np.testing.assert_allclose(trained(sh.no_compile), trained(contextlib.nullcontext), rtol=1e-12)
+
+
+def test_an_eager_step_sees_new_settings():
+    weight = nn.Parameter(sh.tensor(8.0))
+    optimizer = optim.SGD([weight], lr=0.5)
+    optimizer.step((weight * 2).backward())
+    (group,) = optimizer.param_groups
+    group.settings, optimizer.lr = dataclasses.replace(group.settings, weight_decay=2, momentum=0.5), 0.25
+    optimizer.step((weight * 2).backward())
+    assert weight.item() == 3
 
 
 def test_follows_a_model_to_another_dtype():

@@ -74,6 +74,8 @@ def _key(argument: Any) -> object:
     kind = type(argument)
     if kind in _OWN_KEYS:
         return argument
+    if kind is float or kind is bool:  # 1, 1.0 and True are equal, and not equally good axes.
+        return (kind, argument)
     if kind is tuple or kind is list:
         for each in argument:
             if type(each) is not int:
@@ -87,7 +89,6 @@ def _key(argument: Any) -> object:
         return (float, argument.value)
     if isinstance(argument, tuple):
         return (kind, *map(_key, argument))
-    # 1, 1.0 and True are equal, and not equally good axes.
     return (kind, argument if isinstance(argument, (float, int, type, str, np.number, np.bool_)) else None)
 
 

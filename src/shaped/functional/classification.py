@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from shaped.core.checked import checked
 from shaped.core.composite import fused
+from shaped.core.native import NATIVE_FROM
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Reduction, TensorOf
@@ -14,6 +15,8 @@ from shaped.functional.operands import in_full_precision
 from shaped.functional.regression import reduced
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast, keep
+
+SMALLEST_BATCH = 16
 
 
 def _weighted(share: AnyTensor, cost: AnyTensor) -> AnyTensor:
@@ -70,7 +73,12 @@ def _is_label(labels: AnyTensor, x: AnyTensor, axis: int) -> AnyTensor:
     return labels == views.reshape(classes, views.resized((1,) * x.ndim, axis, classes.size))
 
 
-@fused()
+def _batch_work(x: AnyTensor, target: AnyTensor, *_: object) -> int:
+    """A whole batch belongs to a loop, where one kernel in place of two dozen NumPy calls soon pays."""
+    return NATIVE_FROM if target.size >= SMALLEST_BATCH else x.size
+
+
+@fused(work=lambda grad, *call: _batch_work(*call))
 @in_full_precision
 def _plain_gradient(
     grad: AnyTensor, x: AnyTensor, target: AnyTensor, ignored: int, reduction: str, axis: int
@@ -83,7 +91,7 @@ def _plain_gradient(
     return (x.softmax(axis) - cast(_is_label(cast(labels, i64), x, axis), x.dtype)) * shares
 
 
-@fused(derivative=(lambda grad, out, *call: _plain_gradient(grad, *call), None))
+@fused(derivative=(lambda grad, out, *call: _plain_gradient(grad, *call), None), work=_batch_work)
 def _plain_entropy(x: AnyTensor, target: AnyTensor, ignored: int, reduction: str, axis: int) -> AnyTensor:
     """The usual call, with labels and no weights or smoothing, whose gradient has a short form."""
     return _cross_entropy(x, target, None, ignored, reduction, 0.0, axis)

@@ -26,7 +26,7 @@ from shaped.shapes.requirements import require_fit
 _SLOWEST = 32
 _SLOWNESS = {
     **dict.fromkeys(("where", "erf", "rem", "fmod", "floor_divide"), _SLOWEST),
-    **dict.fromkeys(("relu", "clamp", "sign", "maximum", "minimum", "sigmoid", "rsqrt", "to_integer"), 4),
+    **dict.fromkeys(("relu", "clamp", "sign", "sigmoid", "rsqrt", "to_integer"), 4),
 }
 
 

@@ -115,6 +115,8 @@ GATHER = Op(
     "gather",
     _gathered,
     _gather,
+    # NumPy takes whole slices quickly, and single elements slowly.
+    work=lambda result, x, index, axis: 0 if index.size == index.shape[axis] else result.size // 4,
     widens=False,
     derivative=(
         lambda grad, out, x, index, axis: scatter(views.filled(x, 0, x.shape), index, grad, axis, add=True),

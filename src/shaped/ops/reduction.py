@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op, Partial
@@ -18,6 +20,7 @@ from shaped.shapes.types import TensorType
 # NumPy adds pairwise only along contiguous memory. Elsewhere, f32 sums longer than this accumulate in f64.
 LONGEST_PLAIN_SUM = 1024
 SHORTEST_PACKED_SORT = 2048
+SHORTEST_ADDED_ROW = 256
 
 
 def _reduced(x: Signature, axes: Sizes, keepdims: bool) -> TensorType:
@@ -34,7 +37,17 @@ def _sum(xp: Any, x: Array, axes: Sizes, keepdims: bool) -> Array:
 
 
 def _cumsum(xp: Any, x: Array, axis: int) -> Array:
-    return x.cumsum(axis, xp.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
+    wide = xp.float64 if x.dtype.kind == "f" else x.dtype
+    inner = math.prod(x.shape[axis + 1 :])
+    if xp is not np or inner < SHORTEST_ADDED_ROW or not x.size:
+        return x.cumsum(axis, wide).astype(x.dtype, copy=False)
+    # NumPy would walk down each column on its own.
+    rows = x.reshape(-1, x.shape[axis], inner)
+    out = np.empty(rows.shape, x.dtype)
+    out[:, 0] = running = rows[:, 0].astype(wide)
+    for row in range(1, x.shape[axis]):
+        out[:, row] = np.add(running, rows[:, row], running)
+    return out.reshape(x.shape)
 
 
 def _ranks(xp: Any, x: Array) -> Array:

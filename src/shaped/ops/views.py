@@ -1,13 +1,15 @@
 """Primitives that rearrange elements. Their arguments are already checked and normalised."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
+from operator import itemgetter, methodcaller
 from typing import Any, TypeAlias
 
 from shaped.core.conversion import constant
 from shaped.core.device import CPU, Array, Device, numpy_dtype
 from shaped.core.dispatch import apply
-from shaped.core.op import Op
+from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
@@ -17,6 +19,9 @@ Sizes: TypeAlias = tuple[int, ...]
 # For each axis, the positions that a slice takes: `range(n)[::-1]` reverses an axis of size n.
 Ranges: TypeAlias = tuple[range, ...]
 
+SLAB = 16
+SLABS_FROM = 1 << 17
+
 
 def _with_shape(x: Signature, shape: Sizes, *_: object) -> TensorType:
     return TensorType(x.dtype, shape)
@@ -24,6 +29,26 @@ def _with_shape(x: Signature, shape: Sizes, *_: object) -> TensorType:
 
 def _slices(ranges: Ranges) -> tuple[slice, ...]:
     return tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges)
+
+
+def _slicer(xp: Any, x: Signature, ranges: Ranges) -> Kernel:
+    return itemgetter(_slices(ranges))
+
+
+def _reshaper(xp: Any, x: Signature, shape: Sizes) -> Kernel:
+    def in_slabs(x: Array) -> Array:
+        """NumPy's copy of a transposed array uses one element of each cache line before it loses the line."""
+        with suppress(ValueError):
+            return x.reshape(shape, copy=False)
+        if abs(x.strides[-1]) < SLAB * x.itemsize:
+            return x.reshape(shape)
+        out = xp.empty(x.shape, x.dtype)
+        for first in range(0, x.shape[-1], SLAB):
+            out[..., first : first + SLAB] = x[..., first : first + SLAB]
+        return out.reshape(shape)
+
+    is_large = x.device is CPU and x.size >= SLABS_FROM and x.shape[-1] > 4 * SLAB
+    return in_slabs if is_large and x.size // x.shape[-1] > 4 * SLAB else methodcaller("reshape", shape)
 
 
 def _place(xp: Any, x: Array, shape: Sizes, ranges: Ranges, fill: float) -> Array:
@@ -73,6 +98,7 @@ RESHAPE = Op(
     "reshape",
     _with_shape,
     lambda xp, x, shape: x.reshape(shape),
+    specialise=_reshaper,
     widens=False,
     derivative=lambda grad, out, x, shape: reshape(grad, x.shape),
 )
@@ -94,6 +120,7 @@ SLICE = Op(
     "slice",
     lambda x, ranges: TensorType(x.dtype, tuple(map(len, ranges))),
     lambda xp, x, ranges: x[_slices(ranges)],
+    specialise=_slicer,
     widens=False,
     derivative=lambda grad, out, x, ranges: place(grad, x.shape, ranges),
 )

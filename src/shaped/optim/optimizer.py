@@ -131,7 +131,7 @@ class Optimizer(Stateful, ABC, Generic[S]):
                 if parameter in gradients:
                     cells: list[AnyCell] = [parameter, *state.values()]
                     tensors = map(current, (gradients[parameter], *cells))
-                    arguments = (type(self), group.settings, tuple(state), rate, *tensors)
+                    arguments: Any = (type(self), group.settings, tuple(state), rate, *tensors)
                     # Steps repeat, so one pass of native code pays at any size.
                     native = compiles and parameter._signature.device is CPU
                     values = native_runner()(_stepped, arguments) if native else _stepped(*arguments)
