@@ -6,11 +6,11 @@ from shaped.compiler import jit
 @pytest.fixture
 def traces(monkeypatch):
     """A list that grows by one whenever any jitted function is traced."""
-    made, original = [], jit.Variant
+    made, original = [], jit.TracedCall
 
     def counted(*args):
         made.append(None)
         return original(*args)
 
-    monkeypatch.setattr(jit, "Variant", counted)
+    monkeypatch.setattr(jit, "TracedCall", counted)
     return made

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import queue
 import random
 import sys
 import types
@@ -440,24 +441,83 @@ def test_reading_a_tensor_while_tracing_is_an_error(read):
 
 
 @pytest.mark.parametrize("use", [lambda x: x + 1, lambda x: x.tolist(), sh.jit(sh.exp), lambda x: x[0]])
-def test_a_tensor_kept_from_a_trace_is_an_error(use):
-    kept = []
-    sh.jit(lambda x: kept.append(x * 2))(X)
+def test_a_tensor_kept_where_jit_cannot_see_is_an_error(use):
+    kept = queue.SimpleQueue()
+    sh.jit(lambda x: kept.put(x * 2))(X)
     with pytest.raises(sh.TraceError, match="jit trace"):
-        use(kept[0])
+        use(kept.get())
 
 
-def test_python_effects_happen_on_every_call_with_a_warning():
-    count = 0
+def test_python_effects_happen_on_every_call_with_a_warning(traces):
+    count, kept, total = 0, [], nn.Buffer(sh.tensor(0.0))
 
     @sh.jit
-    def counting(x):
+    def counting(x, scale):
         nonlocal count
         count += 1
-        return x * count
+        kept.append(x[0, 0] * count)
+        total.assign(total + scale)
+        return total, scale / 2
 
-    with pytest.warns(RuntimeWarning, match=r"again on every call.*variable count changed"):
-        assert [counting(X)[0, 0].item() for _ in range(17)] == list(range(1, 18))
+    with pytest.warns(RuntimeWarning, match=r"again on every call.*has an effect"):
+        results = [counting(X, 2.0) for _ in range(16)]
+    assert [(x.item(), half) for x, half in results] == [(2 * n, 1) for n in range(1, 17)]
+    for _ in range(10):
+        counting(X, 2.0)
+    assert ([each.item() for each in kept], total.item(), len(traces)) == (list(range(1, 27)), 52, 16)
+    with pytest.raises(sh.TraceError, match="ran eagerly"):
+        counting.explain()
+
+
+def test_a_kept_tensor_has_its_gradient():
+    model, x = Net(), sh.tensor([1.0, 2.0], requires_grad=True)
+
+    def function(given):
+        model.penalty = model(given).sum()
+
+    found = []
+    for transform in (sh.jit, lambda f: f):
+        transform(function)(x * 2)
+        gradients = model.penalty.backward()
+        found.append([gradients[each].numpy().ravel() for each in (x, *model.parameters())])
+    np.testing.assert_allclose(*map(np.concatenate, found), 1e-5, 1e-7)
+
+
+class Masks:
+    made = None
+
+    def by_attribute(self):
+        if self.made is None:
+            self.made = sh.ones((2, 2)).tril()
+        return self.made
+
+    @staticmethod
+    @functools.cache
+    def by_cache():
+        return sh.ones((2, 2)).tril()
+
+    @functools.cached_property
+    def kept(self):
+        return sh.ones((2, 2)).tril()
+
+
+@pytest.mark.parametrize("get", [Masks.by_attribute, lambda it: it.by_cache(), lambda it: it.kept])
+def test_a_tensor_that_is_made_on_first_use(get, traces):
+    masks = Masks()
+    jitted = sh.jit(lambda x: x * get(masks))
+    for x in (X, X * 2, X * 3):
+        assert jitted(x).tolist() == x.tril().tolist()
+    assert (get(masks).tolist(), len(traces)) == ([[1, 0], [1, 1]], 2)
+
+
+def test_a_result_that_cannot_be_taken_apart():
+    class Output:
+        def __init__(self, x):
+            self.x = x
+
+    jitted = sh.jit(lambda x: Output(x + 1))
+    results = [jitted(X * scale) for scale in (1, 2)]
+    assert [each.x.tolist() for each in results] == [(X + 1).tolist(), (X * 2 + 1).tolist()]
 
 
 def test_a_step_number_among_the_arguments_gets_a_warning():

@@ -58,7 +58,9 @@ class Compiled:
         for allocate in self.program.allocators:
             outputs.append(allocate())
         with cells.lock:
-            binding = cells.bindings.get(self._ticket) or cells.lasting_bindings.get(self._ticket) or self._bind()
+            binding = (
+                cells.bindings.get(self._ticket) or cells.lasting_bindings.get(self._ticket) or self._bind()
+            )
             if binding is None:
                 return None
             if binding[0]((*arrays, *outputs)):

@@ -14,6 +14,7 @@ from weakref import WeakSet
 import numpy as np
 
 from shaped.compiler import reports, trees
+from shaped.compiler.calls import TracedCall
 from shaped.compiler.variants import Variant
 from shaped.core import cell
 from shaped.core.device import Array
@@ -33,6 +34,8 @@ Owner = TypeVar("Owner")
 MOST_VARIANTS = 64
 # After this many calls in a row that each compiled for a reason other than shapes, the user is told.
 PATIENCE = 16
+# A function that keeps having effects then runs as it is for this many calls between traces.
+PLAIN_CALLS = 255
 
 _FLOAT = signature(f64, ())
 
@@ -60,7 +63,8 @@ class Jitted(Generic[P, R]):
         self._causes: deque[str] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
         self._last: tuple[Variant, Sequence[Array]] | None = None
-        self._last_compiled: object = None
+        self._last_at_trace: object = None
+        self._plain_calls = 0
         self._last_statics: object = None
         _everyone.add(self)
 
@@ -86,44 +90,48 @@ class Jitted(Generic[P, R]):
             outputs: Any = variant.compiled.run(tensors, arrays)
             if outputs is not None:
                 self._last = (variant, arrays)
-                break
-        else:
-            with cell.lock:
-                if self._variants.get(key, ()) is not variants:  # Another thread has just compiled one.
-                    return self(*args, **kwargs)
-                variant = self._compile(key, args, kwargs, tensors)
-                self._last = self._last_compiled = (variant, arrays)
-                outputs = variant.compiled.run(tensors, arrays)
-        result: R = outputs[0] if variant.is_single else variant.result(tensors, outputs)
+                return outputs[0] if variant.is_single else variant.result(tensors, outputs)  # type: ignore[no-any-return]
+        result: R = self._without_variant(args, kwargs, key, variants, tensors)
         return result
 
-    def _compile(self, key: tuple[Any, ...], args: Any, kwargs: Any, tensors: Sequence[AnyTensor]) -> Variant:
-        rivals = self._variants.get(key, [])
-        cause = (
-            (rivals[0].objection(tensors) or "a parameter was frozen, unfrozen or converted")
-            if rivals
-            else None
-        )
-        leaves: list[Any] = []
-        variant = Variant(self.__wrapped__, trees.flatten((args, kwargs), leaves), leaves, tensors)
-        # Python effects are not replayed, so a function that has some is traced on each call.
-        effect = variant.guards.change()
-        if effect is None:
-            self._keep(key, variant)
-        else:
-            cause = f"the function itself has an effect: {effect}"
-        self._causes.append(cause or reports.describe_call(args, kwargs, recording.get()))
-        # New shapes are expected, but a step number among the arguments is a mistake.
-        is_needless = cause is not None or key[0] != self._last_statics
-        self._misses = is_needless + (
-            self._misses if is_needless and self._last is self._last_compiled else 0
-        )
-        self._last_statics = key[0]
+    def _without_variant(
+        self,
+        args: Any,
+        kwargs: Any,
+        key: tuple[Any, ...],
+        tried: Sequence[Variant],
+        tensors: Sequence[AnyTensor],
+    ) -> Any:
+        if self._plain_calls > 0:
+            self._plain_calls -= 1
+            return self.__wrapped__(*args, **kwargs)
+        with cell.lock:
+            if self._variants.get(key, ()) is not tried:  # Another thread has just compiled one.
+                return self(*args, **kwargs)
+            cause = (tried[0].objection(tensors) or "a parameter was frozen or converted") if tried else None
+            call = TracedCall(self.__wrapped__, args, kwargs, tensors)
+            effect = call.effect()
+            cause = f"the function has an effect, and ran eagerly: {effect}" if effect else cause
+            self._causes.append(cause or reports.describe_call(args, kwargs, recording.get()))
+            if effect:
+                result = call.finish_eagerly()
+            else:
+                self._keep(key, variant := Variant(call))
+                outputs = variant.compiled.run(tensors, arrays := [x._data for x in tensors])
+                assert outputs is not None
+                result = variant.result(tensors, outputs)
+            # New shapes are expected, but a step number among the arguments is a mistake.
+            is_needless = cause is not None or key[0] != self._last_statics
+            in_a_row = is_needless and self._last is self._last_at_trace
+            self._misses = self._misses + 1 if in_a_row else int(is_needless)
+            self._last = self._last_at_trace = self._last if effect else (variant, arrays)
+            self._last_statics = key[0]
+            self._plain_calls = PLAIN_CALLS if effect and self._misses >= PATIENCE else 0
         if self._misses == PATIENCE:
             why = cause or f"{self._causes[-1]}; pass a number that changes as a float or a tensor"
-            message = f"jit traces {variant.compiled.name} again on every call, which is slow: {why}"
+            message = f"jit traces {call.name} again on every call, which is slow: {why}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return variant
+        return result
 
     def _keep(self, key: tuple[Any, ...], variant: Variant) -> None:
         # Other threads may be going through the lists, so they are replaced and never changed.
@@ -167,7 +175,8 @@ class Jitted(Generic[P, R]):
 
     def _last_call(self, call: str) -> tuple[Variant, Sequence[Array]]:
         if self._last is None:
-            raise TraceError(f"cannot {call} a jitted function before its first call")
+            why = f": {self._causes[-1]}" if self._causes else " before its first call"
+            raise TraceError(f"cannot {call} a jitted function{why}")
         return self._last
 
 

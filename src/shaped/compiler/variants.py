@@ -2,66 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from operator import is_
+from collections.abc import Sequence
 from typing import Any
 
 from shaped.compiler import trees
-from shaped.compiler.compiled import Compiled, stand_in
-from shaped.compiler.guards import Guards
-from shaped.compiler.tracing import Trace
-from shaped.core.modes import setting, tracer
-from shaped.core.op import Rule
+from shaped.compiler.calls import TracedCall
+from shaped.compiler.compiled import Compiled
 from shaped.core.scalar import TracedFloat
 from shaped.core.value import AnyTensor, Record, Value
-from shaped.errors import GradientError, TraceError
-
-
-class _Outside(Rule):
-    def pull_back(self, *_: Any) -> Any:
-        raise GradientError(
-            "cannot call backward inside jit through an argument that was computed from parameters "
-            "outside it: compute it inside the function, or detach it"
-        )
-
-
-_OUTSIDE = _Outside("argument")
 
 
 class Variant:
-    """Traces `function` on a call. `leaves` are its tensors and floats, and `tensors` all as tensors."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        call: trees.Shape,
-        leaves: Sequence[Any],
-        tensors: Sequence[AnyTensor],
-    ) -> None:
-        name = getattr(function, "__name__", type(function).__name__)
-        self.guards = Guards([function, *trees.statics(call)])
-        trace = Trace()
-        inputs = [
-            stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record))
-            for x in tensors
-        ]
-        given = [
-            x if isinstance(leaf, Value) else trace.as_float(x._data)
-            for leaf, x in zip(leaves, inputs, strict=True)
-        ]
-        args, kwargs = trees.unflatten(call, iter(given))
-        returned: list[Any] = []
-        with setting(tracer, trace):
-            self._result = trees.flatten(function(*args, **kwargs), returned, is_result=True)
-            results = [
-                x.tensor if type(x) is TracedFloat else x._snapshot() for x in returned if _is_traced(x)
-            ]
-        afterwards: list[Any] = []
-        if trees.flatten((args, kwargs), afterwards) != call or not all(map(is_, afterwards, given)):
-            raise TraceError(
-                f"cannot jit {name}: it changes a list, dict or dataclass that it is given; return a new one"
-            )
-
+    def __init__(self, call: TracedCall) -> None:
+        self.guards, self._result = call.guards, call.result
+        trace, tensors, inputs, returned = call.trace, call.tensors, call.inputs, call.returned
+        results = [x.tensor if type(x) is TracedFloat else x for x in returned if _is_traced(x)]
         self._returned = [type(x) if _is_traced(x) else x for x in returned]
         self.is_single = self._result is None and isinstance(returned[0], Value)
         self._is_flat = self._result == (tuple, None, (None,) * len(results)) and all(
@@ -76,7 +31,7 @@ class Variant:
         ]
         # If this gives nothing true, there is no `objection`.
         self.doubt = (lambda: True) if self._pins or self._arguments else self.guards.doubt
-        self.compiled = Compiled(name, trace, inputs, [x._data for x in tensors], results)
+        self.compiled = Compiled(call.name, trace, inputs, [x._data for x in tensors], results)
 
     def _shared_leaves(self, tensors: Sequence[AnyTensor]) -> list[Record | None]:
         """The arguments' leaves that the function can also reach by other ways."""

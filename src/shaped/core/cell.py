@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from shaped.core.device import Array
@@ -40,6 +41,16 @@ def forget_all_bindings() -> None:
     """Call this when the threads or the memory that all programs share have changed."""
     bindings.clear()
     lasting_bindings.clear()
+
+
+def finish(change: Callable[[], None]) -> None:
+    """Make a change to cells that does no harm to repeat, and complete it before Ctrl-C takes effect."""
+    with lock:
+        try:
+            change()
+        except KeyboardInterrupt:
+            change()
+            raise
 
 
 class Cell(Value):

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from shaped.core import cell
+from shaped.core.cell import finish
 from shaped.core.value import AnyTensor
 from shaped.distributed import world
 from shaped.errors import FileFormatError, StateError
@@ -14,7 +15,7 @@ from shaped.functional.generator import Generator, default_generator
 from shaped.io.arrays import to_array
 from shaped.io.atomic import AnyPath, spelled_out
 from shaped.io.safetensors_format import load_with_metadata, save_safetensors
-from shaped.nn.cells import current, finish
+from shaped.nn.cells import current
 from shaped.nn.state import Stateful
 
 FORMAT = "shaped-checkpoint"

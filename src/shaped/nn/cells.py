@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple
 
 from shaped.core import cell
-from shaped.core.cell import Cell
+from shaped.core.cell import Cell, finish
 from shaped.core.modes import tracer
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import DType
@@ -129,16 +129,6 @@ def assign_together(writes: Sequence[Write]) -> None:
             target._assign(value)
 
     finish(assign)
-
-
-def finish(change: Callable[[], None]) -> None:
-    """Make a change to cells that does no harm to repeat, and complete it before Ctrl-C takes effect."""
-    with cell.lock:
-        try:
-            change()
-        except KeyboardInterrupt:
-            change()
-            raise
 
 
 def _require_tensor(value: AnyTensor, call: str) -> AnyTensor:

@@ -14,12 +14,21 @@ class Guards:
     def __init__(self, roots: Iterable[object]) -> None:
         walk = Walk(roots)
         self.records = walk.records
-        self._places = walk.places
+        self._places, self._seen = walk.places, walk.seen
+        self._caches = [(each, each.cache_info().misses) for each in walk.caches]
         self._probes = [(name, probe, probe()) for name, probe in walk.probes]
         # It needs LLVM, which `import shaped` does not load.
         self._scan = import_module("shaped.compiler.guards.scan").Scan(walk.places)
         # If this gives nothing true, nothing has changed. It is as quick a test as there is.
         self.doubt: Callable[[], object] = self.change if self._probes else self._scan.first_moved
+
+    def reach(self, value: object) -> bool:
+        return id(value) in self._seen
+
+    def filled_cache(self) -> str | None:
+        """Which `functools.cache` has stored a result since, if any. To a later call that makes no difference."""
+        filled = (each for each, misses in self._caches if each.cache_info().misses != misses)
+        return next((f"the cache of {each.__name__} changed" for each in filled), None)
 
     def change(self) -> str | None:
         """What has changed, if anything."""

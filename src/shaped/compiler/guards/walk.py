@@ -10,7 +10,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from types import (
     BuiltinFunctionType,
@@ -33,6 +33,7 @@ from shaped.core.value import Record, Value
 _SETTLED = frozenset({"shaped", "numpy", "typing_extensions", *sys.stdlib_module_names})
 # Settled, but their objects are there to hold the user's.
 _HOLDERS = frozenset({"shaped", "types", "argparse", "functools", "collections", "_thread"})
+_CACHE: Any = type(cache(id))
 _RANDOM = ("random", "numpy", "numpy.random")
 _NOT_IN_A_CALL = frozenset(
     {"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__reduce__", "__deepcopy__"}
@@ -46,10 +47,11 @@ class Walk:
         self.places: list[Place] = []
         self.probes: list[tuple[str, Callable[[], object]]] = []
         self.records: set[Record] = set()
+        self.caches: list[Any] = []
         self._users = Mentions()
         # The library's methods look only at objects of its own classes.
         self._ours: set[str] = set()
-        self._seen: dict[int, object] = {}
+        self.seen: dict[int, object] = {}
         self._watched: set[tuple[str, int, object]] = set()
         self._owners: list[Any] = []
         self._pending: list[tuple[object, str]] = [(root, "an argument") for root in roots]
@@ -78,9 +80,9 @@ class Walk:
             self._pending.append((place.read(), place.label))
 
     def _visit(self, value: Any, label: str) -> None:
-        if isinstance(value, PLAIN) or value is ABSENT or id(value) in self._seen:
+        if isinstance(value, PLAIN) or value is ABSENT or id(value) in self.seen:
             return
-        self._seen[id(value)] = value
+        self.seen[id(value)] = value
         inner: Iterable[object] = ()
         if isinstance(value, Value):
             self.records.update([value._record] if value._record else [])
@@ -94,6 +96,11 @@ class Walk:
             inner = (value.func, value.args, value.keywords)
         elif isinstance(value, property | staticmethod | classmethod):
             inner = (value.fget if isinstance(value, property) else value.__func__,)
+        elif isinstance(value, cached_property):
+            inner = (value.func,)
+        elif isinstance(value, _CACHE):
+            self.caches += [] if _package(value.__module__) in _SETTLED else [value]
+            inner = (value.__wrapped__,)
         elif isinstance(value, MappingProxyType):
             inner = gc.get_referents(value)
         elif isinstance(value, np.ndarray):
@@ -159,7 +166,7 @@ class Walk:
         elif module.__name__ in _RANDOM:
             # NumPy loads its `random` on first use.
             found = [getattr(module, name, None) for name in mentioned & {"random", *namespace}]
-            self._pending += [(each, module.__name__) for each in found if id(each) not in self._seen]
+            self._pending += [(each, module.__name__) for each in found if id(each) not in self.seen]
 
     def _instance(self, owner: Any) -> None:
         kind, users = type(owner), self._users
@@ -180,7 +187,8 @@ class Walk:
         for name, default in self._defaults(kind):
             if not isinstance(default, MemberDescriptorType):
                 # The instance may yet get a value of its own, as `training` does.
-                if name not in namespace and (name in users.called or not hasattr(default, "__get__")):
+                is_value = not hasattr(default, "__get__") or isinstance(default, cached_property)
+                if name not in namespace and (is_value or name in users.called):
                     watched.append(name)
             elif self._is_new("slot", owner, name):
                 self.probes.append((f"{kind.__name__}.{name}", partial(getattr, owner, name, None)))

@@ -1,0 +1,100 @@
+"""One call of a jitted function, run on stand-ins for its tensors."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Sequence
+from enum import Enum
+from operator import is_
+from typing import Any
+
+from shaped.compiler import trees
+from shaped.compiler.compiled import stand_in
+from shaped.compiler.graph import Node, evaluate
+from shaped.compiler.guards import Guards
+from shaped.compiler.guards.places import PLAIN
+from shaped.compiler.tracing import Trace
+from shaped.core import cell as cells
+from shaped.core.device import Device
+from shaped.core.modes import setting, tracer
+from shaped.core.op import Rule
+from shaped.core.scalar import TracedFloat
+from shaped.core.value import AnyTensor, Record, Value, wrap
+from shaped.errors import GradientError, TraceError
+from shaped.tensors import Tensor
+
+
+class _Outside(Rule):
+    def pull_back(self, *_: Any) -> Any:
+        raise GradientError(
+            "cannot call backward inside jit through an argument that was computed from parameters "
+            "outside it: compute it inside the function, or detach it"
+        )
+
+
+_OUTSIDE = _Outside("argument")
+
+
+class TracedCall:
+    """`tensors` are the call's tensors and floats, all as tensors. Its methods need `cell.lock`."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, tensors: Sequence[AnyTensor]
+    ) -> None:
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.tensors = tensors
+        leaves: list[Any] = []
+        call = trees.flatten((args, kwargs), leaves)
+        self.guards = Guards([function, *trees.statics(call)])
+        self.trace = trace = Trace()
+        self.inputs = [
+            stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record))
+            for x in tensors
+        ]
+        given = [
+            x if isinstance(leaf, Value) else trace.as_float(x._data)
+            for leaf, x in zip(leaves, self.inputs, strict=True)
+        ]
+        args, kwargs = trees.unflatten(call, iter(given))
+        self.returned: list[Any] = []
+        with setting(tracer, trace):
+            self.result = trees.flatten(function(*args, **kwargs), self.returned, is_result=True)
+            self.returned = [x._snapshot() if isinstance(x, Value) else x for x in self.returned]
+        afterwards: list[Any] = []
+        if trees.flatten((args, kwargs), afterwards) != call or not all(map(is_, afterwards, given)):
+            raise TraceError(
+                f"cannot jit {self.name}: it changes a list, dict or dataclass that it is given; "
+                "return a new one"
+            )
+
+    def effect(self) -> str | None:
+        """What the call did that compiled code could not do again."""
+        for each in trees.statics(self.result):
+            if not isinstance(each, (*PLAIN, type, Enum, frozenset, Device)) and not self.guards.reach(each):
+                return f"it returns a new {type(each).__name__}"
+        return self.guards.change() or self.guards.filled_cache()
+
+    def finish_eagerly(self) -> Any:
+        """The function's result. Every traced tensor that is still alive, wherever it is kept, gets values."""
+        trace = self.trace
+        alive = [
+            x for x in gc.get_objects() if type(x) is Tensor and _is_of(trace, getattr(x, "_data", None))
+        ]
+        cells.bindings.clear()
+        needed = [*[x._data for x in alive], *[node for _, node in trace.writes.values()], *trace.checks]
+        arrays = evaluate(needed, trace.examples)
+        records = {traced._record: x._record for traced, x in zip(self.inputs, self.tensors, strict=True)}
+        for x in alive:
+            x._data, x._record = arrays[x._data], records.get(x._record, x._record)
+
+        def assign() -> None:
+            for cell, node in trace.writes.values():
+                cell._assign(wrap(arrays[node], node.signature))
+
+        cells.finish(assign)
+        trace.close()
+        return trees.unflatten(self.result, (x.value if type(x) is TracedFloat else x for x in self.returned))
+
+
+def _is_of(trace: Trace, data: object) -> bool:
+    return isinstance(data, Node) and data in trace.nodes
