@@ -186,6 +186,20 @@ def test_gradients(case):
         np.testing.assert_allclose(got.numpy(), wanted.numpy(), 1e-3, 1e-4, strict=True)
 
 
+def test_all_results_share_one_backward_pass():
+    passes = []
+    noted = sh.register_op(
+        "noted",
+        rule=lambda x: x,
+        kernel=lambda xp, x: x,
+        derivative=lambda grad, *_: passes.append(1) or grad,
+    )
+    x = sh.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    first, second, third = sh.jit(lambda x: noted(x).square().unbind(0))(x)
+    assert ((first + second * 2 + third * 3).backward()[x].tolist(), passes) == ([2, 8, 18], [1])
+    assert (third + first).backward()[x].tolist() == [2, 0, 6]
+
+
 def test_each_leaf_that_is_passed_gets_its_own_gradient(traces):
     jitted = sh.jit(lambda x: (x * x).sum().backward())
     for value in (1.0, 2.0):

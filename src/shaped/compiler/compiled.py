@@ -12,6 +12,7 @@ from weakref import finalize
 
 from shaped.autograd.backward import propagate
 from shaped.autograd.graph import ancestry
+from shaped.compiler import bundles
 from shaped.compiler.backend import Launch
 from shaped.compiler.graph import Literal, Node, ancestors
 from shaped.compiler.program import Program
@@ -70,8 +71,11 @@ class Compiled:
                 outputs[number] = wrap(outputs[number], signature)
             return outputs
         sources = (*tensors, *binding[1], *self._captured)
+        if len(outputs) == 1:
+            return [wrap(outputs[0], self._results[0]._signature, Record(self, sources))]
+        bundle = bundles.bundle(Record(self, sources))
         return [
-            wrap(array, traced._signature, traced._record and Record(self, sources, (number,)))
+            wrap(array, traced._signature, traced._record and bundles.taken(bundle, number))
             for number, (array, traced) in enumerate(zip(outputs, self._results, strict=True))
         ]
 
@@ -95,7 +99,7 @@ class Compiled:
     def pull_back(
         self,
         needed: Sequence[bool],
-        grad: AnyTensor,
+        grad: AnyTensor | bundles.Parts,
         out: AnyTensor,
         inputs: tuple[AnyTensor, ...],
         params: tuple[Any, ...],
@@ -106,13 +110,15 @@ class Compiled:
             for at, each in reversed([*enumerate([*self._inputs, *self._captured])])
             if needed[at]
         }
-        tensors = [*inputs[: len(self._inputs)], grad._snapshot()]
+        grads = dict(sorted(grad.items())) if isinstance(grad, bundles.Parts) else {0: grad._snapshot()}
+        tensors = [*inputs[: len(self._inputs)], *grads.values()]
         traced = tracer.get() is not None
         strides = [None if traced else each._data.strides for each in tensors]
-        key = (params, tuple(needed), recording.get(), grad._record is None, *strides)
+        seeded = tuple([(number, each._record is None) for number, each in grads.items()])
+        key = (seeded, tuple(needed), recording.get(), *strides)
         if key not in self._backward:
             examples = [None if traced else each._data for each in tensors]
-            self._backward[key] = self._differentiated(params[0], list(first), grad, examples)
+            self._backward[key] = self._differentiated(grads, list(first), examples)
         backward = self._backward[key]
         gradients = (
             backward._replay(tensors) if traced else backward.run(tensors, [each._data for each in tensors])
@@ -125,15 +131,20 @@ class Compiled:
     _targets: Sequence[Record | None] = ()
 
     def _differentiated(
-        self, number: int, targets: list[Any], grad: AnyTensor, examples: list[Array]
+        self, grads: dict[int, AnyTensor], targets: list[Any], examples: list[Array]
     ) -> Compiled:
         trace = Trace(self._trace)
-        seed = wrap(trace.source(grad._signature, None), grad._signature, grad._record and Record())
+        seeds = [
+            wrap(trace.source(x._signature, None), x._signature, x._record and Record())
+            for x in grads.values()
+        ]
+        last = bundles.seeding([self._results[number] for number in grads], seeds)
+        root = wrap(seeds[0]._data, seeds[0]._signature, last)
         with setting(tracer, trace):
-            order = ancestry([self._results[number]], stop=_is_real)
-            found = propagate(order, seed, set(targets), differentiable=recording.get())
+            order = ancestry([root], stop=_is_real)
+            found = propagate(order, root, set(targets), differentiable=recording.get())
         backward = Compiled(
-            f"gradient of {self.name}", trace, [*self._inputs, seed], examples, list(found.values())
+            f"gradient of {self.name}", trace, [*self._inputs, *seeds], examples, list(found.values())
         )
         backward._targets = list(found)
         return backward

@@ -52,9 +52,6 @@ def _against_eager(program, eager):
         got, wanted = compiled[name], eager[name]
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{name} has the wrong type"
         assert got.numpy().tobytes() == again[name].numpy().tobytes(), f"{name} changes between calls"
-        if program.use == "outside" and name.startswith("d") and len(program.results) > 1:
-            # Each result is differentiated alone, and (a - b) * inf is not a * inf - b * inf.
-            got = sh.where(got.isnan() & wanted.isinf(), wanted, got)
         slack = None if name in exact or "error" in eager else lambda name=name: spread()[name]
         _compare(f"compiled {name} against eager", got, wanted.numpy(), slack)
 

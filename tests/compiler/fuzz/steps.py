@@ -511,6 +511,27 @@ def indexing(b):
             b.step(f"{x}[{before}{b.positions((count,), size, -size)}]")
 
 
+@kind(3)
+def composite(b):
+    """Ops that PyTorch spells in other ways."""
+    x = b.pick(FLOATS, range(2, 5))
+    if min(x.shape) < 2:
+        return
+    y, rows = b.like(x.shape, x.dtype), x.shape[0]
+    spellings = [
+        (f"{x}.standardize(-1, 0.125)", f"F.layer_norm({x}, {x.shape[-1:]}, eps=0.125)"),
+        (f"sh.rmse_loss({x}, {y} + 1)", f"F.mse_loss({x}, {y} + 1).sqrt()"),
+        (f"sh.kl_div({x}, {y}, 'sum', True)", f"F.kl_div({x}, {y}, reduction='sum', log_target=True)"),
+        (f"sh.cross_entropy({x}, {y}.sigmoid(), axis=1)", f"F.cross_entropy({x}, {y}.sigmoid())"),
+        (f"{x}.global_avg_pool2d()", f"{x}.mean((-2, -1))"),
+        (f"{x}.rearrange('a ... b -> (b a) ...')", f"{x}.movedim(-1, 0).flatten(0, 1)"),
+        (f"{x}.split([1, {rows - 1}])[1] * {x}.unbind()[1]", f"{x}[1:] * {x}[1]"),
+        (f"sh.grad(lambda z: (z.tanh() * z).sum())({x})", f"{x}.tanh() + {x} * (1 - {x}.tanh() ** 2)"),
+        (f"{x}[sh.permutation({rows})][sh.randint(0, {rows}, (3,))]", None),
+    ]
+    b.step(*b.choice(spellings), rounds=True, tame=True)
+
+
 @kind(2)
 def creation(b):
     x = b.pick(FLOATS, SHAPED)
