@@ -521,7 +521,10 @@ def composite(b):
     spellings = [
         (f"{x}.standardize(-1, 0.125)", f"F.layer_norm({x}, {x.shape[-1:]}, eps=0.125)"),
         (f"sh.rmse_loss({x}, {y} + 1)", f"F.mse_loss({x}, {y} + 1).sqrt()"),
-        (f"sh.kl_div({x}, {y}, 'sum', True)", f"F.kl_div({x}, {y}, reduction='sum', log_target=True)"),
+        (
+            f"sh.kl_div({x}, {y}, reduction='sum', log_target=True)",
+            f"F.kl_div({x}, {y}, reduction='sum', log_target=True)",
+        ),
         (f"sh.cross_entropy({x}, {y}.sigmoid(), axis=1)", f"F.cross_entropy({x}, {y}.sigmoid())"),
         (f"{x}.global_avg_pool2d()", f"{x}.mean((-2, -1))"),
         (f"{x}.rearrange('a ... b -> (b a) ...')", f"{x}.movedim(-1, 0).flatten(0, 1)"),
