@@ -155,6 +155,7 @@ for _name in METHODS.split():
     setattr(ndarray, _name, checked(f"ndarray.{_name}", _lifted(_name, getattr(np.ndarray, _name))))
 for _name in [*OTHER_OPERATORS.split(), *[side + each for each in ARITHMETIC.split() for side in ("", "r")]]:
     setattr(ndarray, f"__{_name}__", _lifted(_name, getattr(np.ndarray, f"__{_name}__")))
+ndarray.__init__ = checked("ndarray", ndarray.__init__, 1)
 ndarray.__getitem__ = _lifted("getitem", _getitem)
 ndarray.__dlpack__ = checked("ndarray.__dlpack__", ndarray.__dlpack__)
 

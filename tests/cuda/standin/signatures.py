@@ -11,7 +11,7 @@ import cupy
 def _signature(path):
     real = reduce(getattr, path.split("."), cupy)
     # Compiled functions and classes give their parameters, with C types, on the docstring's first line.
-    found = re.match(r"[\w.]+\((.*)\)( -> .*)?$", (real.__doc__ or "").split("\n")[0])
+    found = re.match(r"[\w.]+\((.*)\)( -> .*)?$", (real.__doc__ or "").strip().split("\n")[0])
     if not found:
         return inspect.signature(real)
     untyped = re.sub(r"\b\w+ (?=\w)", "", found[1].replace("\\", ""))
