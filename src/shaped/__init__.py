@@ -10,11 +10,6 @@ if TYPE_CHECKING:
     from shaped import io as io
     from shaped import nn as nn
     from shaped import optim as optim
-    from shaped import data as data
-    from shaped import distributed as distributed
-    from shaped import io as io
-    from shaped import nn as nn
-    from shaped import optim as optim
     from shaped.api import *  # noqa: F403
 else:
     # mypy imports this package to reach its plugin, and must not pay for NumPy.
