@@ -31,7 +31,12 @@ from shaped.core.threads import get_num_threads
 # Programs share one arena, since only one runs at a time. A larger need is allocated for each call, so
 # that one huge call does not hold its memory for ever.
 LARGEST_SHARED_ARENA = 256 << 20
+# A program with host calls has an arena of its own, and keeps one up to this size between calls.
+LARGEST_KEPT_ARENA = 16 << 20
 PROFILE_RUNS = 9
+
+# An arena, and the launches that work in it.
+_Parts = tuple[Array, list[Launch]]
 
 _shared_arena = aligned_bytes(0)
 
@@ -84,7 +89,7 @@ class Executable:
             _shared_arena = aligned_bytes(self.scratch_bytes)
         self._prepare(arrays)
         if own_arena:
-            return partial(self._launch_in_parts, list(arrays))
+            return partial(self._launch_in_parts, list(arrays), [])
         context = self._context(arrays, _shared_arena, 0, len(self._parts))
         return partial(pool.runner(), ctypes.cast(context, ctypes.c_void_p))
 
@@ -129,14 +134,21 @@ class Executable:
         words = [*header, len(self._passed), *[0] * len(self._passed), *bases, 0]
         return (ctypes.c_int64 * len(words))(*words)
 
-    def _launch_in_parts(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> bool:
-        arena, first = aligned_bytes(self.scratch_bytes), 0
+    def _launch_in_parts(self, bound: Sequence[Array], idle: list[_Parts], passed: tuple[Array, ...]) -> bool:
+        # A host call may run this very program, which then finds no idle arena and makes another.
+        parts = idle.pop() if idle else self._in_parts(bound)
+        failed = any(launch(passed) for launch in parts[1])
+        if self.scratch_bytes <= LARGEST_KEPT_ARENA:
+            idle[:] = [parts]
+        return failed
+
+    def _in_parts(self, bound: Sequence[Array]) -> _Parts:
+        arena, first, launches = aligned_bytes(self.scratch_bytes), 0, []
         for _, run in groupby(self._parts, lambda part: part if isinstance(part, HostCall) else None):
             end = first + len(list(run))
-            if self._part(bound, arena, first, end)(passed):
-                return True
+            launches.append(self._part(bound, arena, first, end))
             first = end
-        return False
+        return arena, launches
 
     def _part(self, bound: Sequence[Array], arena: Array, first: int, end: int) -> Launch:
         """A run of stages, or one host call."""
@@ -146,19 +158,28 @@ class Executable:
                 pool.runner(), ctypes.cast(self._context(bound, arena, first, end), ctypes.c_void_p)
             )
 
+        in_arena = {
+            position: self._array(view, {self._arena_slot: arena})
+            for position, view in enumerate((*call.inputs, call.output))
+            if view.buffer.role == "temporary"
+        }
+
         def launch(passed: tuple[Array, ...]) -> bool:
-            bases = (*passed, *bound, arena)
+            *given, output = [
+                in_arena[position] if position in in_arena else self._array(view, (*passed, *bound))
+                for position, view in enumerate((*call.inputs, call.output))
+            ]
             # The kernel may keep its arguments, and these are about to be overwritten.
-            inputs = [self._array(view, bases).copy() for view in call.inputs]
+            inputs = [array.copy() for array in given]
             node = call.node
             assert node.op is not None
             result = run_kernel(node.op, [each.signature for each in node.inputs], node.params, inputs)
-            self._array(call.output, bases)[...] = result
+            output[...] = result
             return False
 
         return launch
 
-    def _array(self, view: View, bases: Sequence[Array]) -> NDArray[Any]:
+    def _array(self, view: View, bases: Sequence[Array] | dict[int, Array]) -> NDArray[Any]:
         dtype = numpy_dtype(view.buffer.dtype)
         if not view.buffer.size:
             return np.empty(view.shape, dtype)
