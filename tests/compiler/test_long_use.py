@@ -73,8 +73,7 @@ def test_one_function_from_several_threads(eager_switching, traces):
 def test_other_threads_run_eagerly_during_a_trace():
     x = sh.tensor([1.0, 2.0])
     with ThreadPoolExecutor(1) as threads:
-        submit = weakref.WeakMethod(threads.submit)
-        jitted = sh.jit(lambda y: y * submit()(lambda: x.sum().item()).result(30))
+        jitted = sh.jit(lambda y: y * threads.submit(lambda: x.sum().item()).result(30))
         assert jitted(x).tolist() == [3, 6]
 
 

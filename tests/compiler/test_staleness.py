@@ -3,13 +3,17 @@
 import argparse
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import functools
+import importlib
 import math
 import queue
 import random
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -180,7 +184,16 @@ class Forwarding:
 
 
 @pytest.mark.parametrize(
-    "kind", [Slotted, Computed, Forwarding, types.SimpleNamespace, argparse.Namespace, lambda: lambda: None]
+    "kind",
+    [
+        Slotted,
+        Computed,
+        Forwarding,
+        types.SimpleNamespace,
+        argparse.Namespace,
+        threading.local,
+        lambda: lambda: None,
+    ],
 )
 def test_objects_that_hold_settings(kind):
     holder = kind()
@@ -204,6 +217,44 @@ def test_objects_that_hold_settings(kind):
 def test_items_of_containers(holder):
     nested = ({"inner": holder},)
     assert_follows(lambda x: x * int(nested[0]["inner"][0]), lambda: holder.__setitem__(0, 2))
+
+
+def test_context_variables_and_weak_references():
+    variable, model = contextvars.ContextVar("scale"), Net()
+    reference, annotation = weakref.ref(model), list[Net]
+    assert_follows(
+        lambda x: reference()(x) * variable.get(1) * len(annotation.__args__),
+        lambda: variable.set(2),
+        setter(model, "scale", 3.0),
+    )
+
+
+def test_a_function_that_draws_its_own_batches():
+    batches = iter(sh.data.batches(sh.arange(6), batch_size=2))
+    jitted = sh.jit(lambda: next(batches) * 2)
+    assert sorted(sh.concat([jitted() for _ in range(3)]).tolist()) == [0, 2, 4, 6, 8, 10]
+
+
+def test_installed_modules(tmp_path, monkeypatch, traces):
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "its_layers.py").write_text(
+        "from shaped import exp\nscale = 1\ndef layer(x): return exp(x) * scale"
+    )
+    (folder / "its_config.py").write_text(
+        "reads = 0\n"
+        "class Config:\n"
+        "    def rate(self):\n"
+        "        global reads\n"
+        "        reads += 1\n"
+        "        return self._rate"
+    )
+    monkeypatch.syspath_prepend(folder)
+    layers, config = importlib.import_module("its_layers"), importlib.import_module("its_config").Config()
+    config._rate = 1
+    changes = setter(layers, "scale", 2), setter(config, "_rate", 2)
+    assert_follows(lambda x: layers.layer(x) * config.rate(), *changes)
+    assert len(traces) == 3
 
 
 def test_keys_and_members():
@@ -348,7 +399,7 @@ def test_an_equal_value_is_no_change(traces):
 def test_floats_are_inputs(traces):
     function = lambda x, rate: (x * (1 - rate / 2) ** 2).clamp(max=rate) + rate  # noqa: E731
     jitted = sh.jit(function)
-    for rate in (0.5, 0.0, -3.0, math.inf, math.nan, np.float64(2)):
+    for rate in (0.5, 0.0, -3.0, math.inf, math.nan, np.float64(2), np.float32(4)):
         np.testing.assert_allclose(jitted(X, rate).numpy(), function(X, rate).numpy(), 1e-6)
     assert len(traces) == 1
 

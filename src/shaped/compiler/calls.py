@@ -72,7 +72,7 @@ class TracedCall:
         for each in trees.statics(self.result):
             if not isinstance(each, (*PLAIN, type, Enum, frozenset, Device)) and not self.guards.reach(each):
                 return f"it returns a new {type(each).__name__}"
-        return self.guards.change() or self.guards.filled_cache()
+        return self.guards.effect()
 
     def finish_eagerly(self) -> Any:
         """The function's result. Every traced tensor that is still alive, wherever it is kept, gets values."""

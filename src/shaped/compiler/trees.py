@@ -75,7 +75,7 @@ def flatten_each(
 @lru_cache(maxsize=256)
 def _treatment(kind: Any, is_result: bool) -> str | Callable[[Any], tuple[Any, Iterable[Any]]]:
     """How a class's objects are described: in a word, or by a function for their labels and children."""
-    if issubclass(kind, float | TracedFloat) or (
+    if issubclass(kind, float | np.floating | TracedFloat) or (
         issubclass(kind, Value) and (is_result or not issubclass(kind, Cell))
     ):
         return "leaf"

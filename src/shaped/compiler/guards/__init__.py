@@ -16,6 +16,7 @@ class Guards:
         self.records = walk.records
         self._places, self._seen = walk.places, walk.seen
         self._caches = [(each, each.cache_info().misses) for each in walk.caches]
+        self._drawn_from = walk.drawn_from()
         self._probes = [(name, probe, probe()) for name, probe in walk.probes]
         # It needs LLVM, which `import shaped` does not load.
         self._scan = import_module("shaped.compiler.guards.scan").Scan(walk.places)
@@ -25,10 +26,12 @@ class Guards:
     def reach(self, value: object) -> bool:
         return id(value) in self._seen
 
-    def filled_cache(self) -> str | None:
-        """Which `functools.cache` has stored a result since, if any. To a later call that makes no difference."""
+    def effect(self) -> str | None:
+        """What the function did to this state, if it has run just once since."""
+        if self._drawn_from:
+            return f"it may draw from {self._drawn_from}"
         filled = (each for each, misses in self._caches if each.cache_info().misses != misses)
-        return next((f"the cache of {each.__name__} changed" for each in filled), None)
+        return self.change() or next((f"the cache of {each.__name__} changed" for each in filled), None)
 
     def change(self) -> str | None:
         """What has changed, if anything."""

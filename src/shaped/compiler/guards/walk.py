@@ -8,8 +8,11 @@ another trace, so it errs on that side.
 import gc
 import random
 import sys
+import threading
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from itertools import chain
 from types import (
@@ -25,14 +28,13 @@ from typing import Any
 import numpy as np
 
 from shaped.compiler.guards.mentions import Mentions, mentions, names
+from shaped.compiler.guards.origins import Origin, origin_of, package_of
 from shaped.compiler.guards.places import ABSENT, PLAIN, Place
 from shaped.core.cell import Cell
 from shaped.core.value import Record, Value
 
-# Their own globals never change, and their code holds no state of the user's.
-_SETTLED = frozenset({"shaped", "numpy", "typing_extensions", *sys.stdlib_module_names})
-# Settled, but their objects are there to hold the user's.
-_HOLDERS = frozenset({"shaped", "types", "argparse", "functools", "collections", "_thread"})
+# Standard, but their objects are there to hold the user's state.
+_HOLDERS = frozenset({"builtins", "types", "argparse", "functools", "collections"})
 _CACHE: Any = type(cache(id))
 _RANDOM = ("random", "numpy", "numpy.random")
 _NOT_IN_A_CALL = frozenset(
@@ -48,9 +50,10 @@ class Walk:
         self.probes: list[tuple[str, Callable[[], object]]] = []
         self.records: set[Record] = set()
         self.caches: list[Any] = []
+        self._iterator: str | None = None
         self._users = Mentions()
-        # The library's methods look only at objects of its own classes.
-        self._ours: set[str] = set()
+        # A library's methods look only at objects of libraries' classes.
+        self._libraries: set[str] = set()
         self.seen: dict[int, object] = {}
         self._watched: set[tuple[str, int, object]] = set()
         self._owners: list[Any] = []
@@ -59,7 +62,7 @@ class Walk:
             while self._pending:
                 self._visit(*self._pending.pop())
             # The code just met may mention more attributes of objects met before.
-            self._anyones = self._ours | self._users.read | self._users.called | self._users.possible
+            self._anyones = self._libraries | self._users.read | self._users.called | self._users.possible
             self._inherited: dict[type, list[tuple[str, object]]] = {}
             for owner in self._owners:
                 if isinstance(owner, type):
@@ -68,6 +71,10 @@ class Walk:
                     self._module(owner)
                 else:
                     self._instance(owner)
+
+    def drawn_from(self) -> str | None:
+        """An iterator that the code may advance. Nothing shows whether it has."""
+        return self._iterator if "next" in self._users.variables or "send" in self._users.called else None
 
     def _is_new(self, kind: str, holder: object, key: object) -> bool:
         count = len(self._watched)
@@ -78,6 +85,10 @@ class Walk:
         if self._is_new(*place[:3]):
             self.places.append(place)
             self._pending.append((place.read(), place.label))
+
+    def _probe(self, label: str, probe: Callable[[], object]) -> None:
+        self.probes.append((label, probe))
+        self._pending.append((probe(), label))
 
     def _visit(self, value: Any, label: str) -> None:
         if isinstance(value, PLAIN) or value is ABSENT or id(value) in self.seen:
@@ -99,16 +110,24 @@ class Walk:
         elif isinstance(value, cached_property):
             inner = (value.func,)
         elif isinstance(value, _CACHE):
-            self.caches += [] if _package(value.__module__) in _SETTLED else [value]
+            self.caches += [value] if origin_of(value.__module__) is Origin.USER else []
             inner = (value.__wrapped__,)
         elif isinstance(value, MappingProxyType):
             inner = gc.get_referents(value)
+        elif type(value) is weakref.ref:
+            inner = (value(),)
+        elif isinstance(value, ContextVar):
+            self._probe(label, partial(value.get, None))
+        elif isinstance(value, threading.local):
+            self._probe(label, lambda: tuple(vars(value).items()))
         elif isinstance(value, np.ndarray):
             self.probes.append((label, value.tobytes))
         elif isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
             self.probes.append(("a random generator outside shaped", partial(_random_state, value)))
         else:
             inner = self._items(value, label)
+            if hasattr(type(value), "__next__"):
+                self._iterator = label
             if type(value).__module__ != "builtins" or isinstance(value, type | ModuleType):
                 self._owners.append(value)
                 inner = chain(inner, value.__mro__ if isinstance(value, type) else [type(value)])
@@ -116,7 +135,7 @@ class Walk:
 
     def _items(self, value: Any, label: str) -> Iterable[object]:
         """Watch a container, and give whatever in it is still to be visited."""
-        if isinstance(value, list | dict):
+        if issubclass(type(value), list | dict):
             self._watch(Place("length", value, None, f"the length of {label}"))
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 self._watch(Place("entry" if isinstance(value, dict) else "item", value, key, label))
@@ -125,13 +144,13 @@ class Walk:
         return value if isinstance(value, set | deque | tuple | frozenset | dict) else ()
 
     def _function(self, function: FunctionType) -> None:
-        package, code = _package(function.__globals__.get("__name__")), function.__code__
+        origin, code = origin_of(function.__globals__.get("__name__")), function.__code__
         cells = [
             Place("contents", cell, None, f"variable {name}")
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
             if name != "__class__"
         ]
-        if package not in _SETTLED:
+        if origin is Origin.USER:
             found = mentions(code)
             self._users.include(found)
             variables = (
@@ -141,26 +160,28 @@ class Walk:
                 self._watch(Place("entry", function.__globals__, name, f"global {name}"))
             for place in cells:
                 self._watch(place)
-            imported = [each for name in found.imported for each in (name, _package(name))]
+            imported = [each for name in found.imported for each in (name, package_of(name))]
             self._pending += [(sys.modules.get(name), name) for name in imported]
         elif hasattr(function, "__wrapped__"):
             self._pending.append((function.__wrapped__, function.__name__))
-            if package != "shaped":
+            if origin is Origin.STANDARD:
                 return
         else:
             self._pending += [(place.read(), place.label) for place in cells]
-            if package == "shaped" and "." in function.__qualname__:
-                self._ours |= names(code)
+            if origin is Origin.LIBRARY and "." in function.__qualname__:
+                self._libraries |= names(code)
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         self._pending += [(each, f"a default of {function.__name__}") for each in defaults]
-        if package not in _SETTLED and vars(function):
+        if origin is Origin.USER and vars(function):
             self._owners.append(function)
 
     def _module(self, module: ModuleType) -> None:
         namespace = vars(module)
         mentioned = self._users.read | self._users.called | self._users.possible
-        if _package(module.__name__) not in _SETTLED:
-            for name in sorted(namespace if self._users.reflection else mentioned & namespace.keys()):
+        origin = origin_of(module.__name__)
+        if origin is not Origin.STANDARD and package_of(module.__name__) != "shaped":
+            everything = origin is Origin.USER and self._users.reflection
+            for name in sorted(namespace if everything else mentioned & namespace.keys()):
                 if not name.startswith("__"):
                     self._watch(Place("entry", namespace, name, f"{module.__name__}.{name}"))
         elif module.__name__ in _RANDOM:
@@ -170,11 +191,14 @@ class Walk:
 
     def _instance(self, owner: Any) -> None:
         kind, users = type(owner), self._users
-        package = _package(kind.__module__)
-        if package in _SETTLED and package not in _HOLDERS and kind is not FunctionType:
+        package = package_of(kind.__module__)
+        if origin_of(kind.__module__) is Origin.STANDARD and package not in _HOLDERS:
             return
-        namespace: dict[str, Any] = getattr(owner, "__dict__", {})
-        is_ours, everything = _is_ours(kind), bool(users.reflection) or package == "collections"
+        own = _namespace(owner)
+        namespace = own or {}
+        is_library = any(origin_of(base.__module__) is Origin.LIBRARY for base in kind.__mro__)
+        forwards = is_library and (hasattr(kind, "__getattr__") or isinstance(owner, Mapping))
+        everything = users.reflection or forwards or package == "collections"
         watched = [
             name
             for name, value in namespace.items()
@@ -182,7 +206,7 @@ class Walk:
             or name in users.read
             or name == "__wrapped__"
             or (name in users.called and callable(value))
-            or (is_ours and (name in self._ours or _is_layer(value)))
+            or (is_library and (name in self._libraries or _is_layer(value)))
         ]
         for name, default in self._defaults(kind):
             if not isinstance(default, MemberDescriptorType):
@@ -191,13 +215,12 @@ class Walk:
                 if name not in namespace and (is_value or name in users.called):
                     watched.append(name)
             elif self._is_new("slot", owner, name):
-                self.probes.append((f"{kind.__name__}.{name}", partial(getattr, owner, name, None)))
-                self._pending.append((getattr(owner, name, None), f"{kind.__name__}.{name}"))
-        if hasattr(owner, "__dict__"):
+                self._probe(f"{kind.__name__}.{name}", partial(getattr, owner, name, None))
+        if own is not None:
             for name in (*watched, *sorted(users.possible)):
-                self._watch(Place("entry", namespace, name, f"{kind.__name__}.{name}"))
-            if is_ours or everything:
-                self._watch(Place("length", namespace, None, f"the attributes of a {kind.__name__}"))
+                self._watch(Place("entry", own, name, f"{kind.__name__}.{name}"))
+            if is_library or everything:
+                self._watch(Place("length", own, None, f"the attributes of a {kind.__name__}"))
 
     def _defaults(self, kind: type) -> list[tuple[str, object]]:
         """What a class offers its instances under the mentioned names."""
@@ -211,8 +234,8 @@ class Walk:
         return self._inherited[kind]
 
     def _class(self, kind: type) -> None:
-        package = _package(kind.__module__)
-        if package in _SETTLED and package != "shaped":
+        origin = origin_of(kind.__module__)
+        if origin is Origin.STANDARD:
             return
         # `vars` gives a view of the class's dict.
         (namespace,) = gc.get_referents(vars(kind))
@@ -220,22 +243,23 @@ class Walk:
             if name.startswith("__"):
                 is_used = name not in _NOT_IN_A_CALL and callable(value)
             else:
-                is_used = name in self._anyones or (package != "shaped" and bool(self._users.reflection))
-            if is_used and package != "shaped":
+                is_used = name in self._anyones or (origin is Origin.USER and bool(self._users.reflection))
+            if is_used and origin is Origin.USER:
                 self._watch(Place("entry", namespace, name, f"{kind.__name__}.{name}"))
             elif is_used and self._is_new("entry", namespace, name):
                 self._pending.append((value, name))
-        if package != "shaped":
+        if origin is Origin.USER:
             for name, _ in self._defaults(kind):  # It may yet override what it inherits.
                 self._watch(Place("entry", namespace, name, f"{kind.__name__}.{name}"))
 
 
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
-
-
-def _is_ours(kind: type) -> bool:
-    return any(_package(base.__module__) == "shaped" for base in kind.__mro__)
+def _namespace(owner: object) -> dict[str, Any] | None:
+    """An object's own attributes, without running its `__getattr__`."""
+    try:
+        found = object.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return None
+    return found if issubclass(type(found), dict) else None
 
 
 def _is_layer(value: object) -> bool:
@@ -243,7 +267,8 @@ def _is_layer(value: object) -> bool:
     if isinstance(value, list | tuple | dict):
         first = next(iter(value.values() if isinstance(value, dict) else value), None)
         return not isinstance(first, list | dict) and _is_layer(first)
-    return isinstance(value, Cell) or (callable(value) and _is_ours(type(value)))
+    is_ours = any(package_of(base.__module__) == "shaped" for base in type(value).__mro__)
+    return isinstance(value, Cell) or (is_ours and callable(value))
 
 
 def _random_state(generator: Any) -> str:
