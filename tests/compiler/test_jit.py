@@ -308,3 +308,7 @@ def test_profile_changes_nothing():
     assert re.search(r"[\d.]+ +\d+% .*exp.*test_jit.py:\d+", jitted.profile())
     jitted(X * 0)
     assert count.item() == 2
+
+
+def test_one_term_added_many_times():
+    assert sh.jit(lambda x: x + x + x + x)(X).tolist() == (X * 4).tolist()

@@ -30,7 +30,7 @@ def stack_products(nodes: Sequence[Node], results: Collection[Node]) -> tuple[li
         alike = defaultdict(list)
         for term in terms.get(node, ()):
             key = (term.params, *[each.signature for each in term.inputs])
-            alike[key if users[term] == 1 and _is_shallow(term) else term].append(renamed.get(term, term))
+            alike[key if users[term] == 1 and _is_shallow(term) else object()].append(renamed.get(term, term))
         if any(len(each) >= FEWEST_STACKED for each in alike.values()):
             total, *rest = [_stacked(each, ordered) for each in alike.values()]
             for term in rest:

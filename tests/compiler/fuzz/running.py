@@ -59,6 +59,17 @@ def shaking(seed):
     return shake
 
 
+class _Shaken(dict):
+    """Operands that are disturbed anew at each mention, so that `x / x` does not cancel exactly."""
+
+    def __init__(self, operands, shake, relative):
+        super().__init__(operands)
+        self._shake, self._relative = shake, relative
+
+    def __getitem__(self, name):
+        return self._shake(super().__getitem__(name), self._relative, 0)
+
+
 class Run:
     """The program with inputs of its own. Calling it gives every result, gradient and cell, by name."""
 
@@ -83,10 +94,10 @@ class Run:
         for step in self.program.steps:
             operands = {each.name: values[each.name] for each in step.operands}
             if self._shake:
-                operands = {name: self._shake(x, step.rounds, 0) for name, x in operands.items()}
+                operands = _Shaken(operands, self._shake, step.rounds)
             if step.theirs is None:
                 sh.seed(int(step.name[1:]))
-            value = eval(step.ours, {"sh": sh, **operands})
+            value = eval(step.ours, {"sh": sh}, operands)
             values[step.name] = self._shake(value, not step.exact, step.rounds) if self._shake else value
         found = {each.name: values[each.name] for each in self.program.results}
         if self.program.use in ("inside", "update"):
