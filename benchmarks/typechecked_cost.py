@@ -18,6 +18,7 @@ from jaxtyping import Float32, jaxtyped
 
 import shaped as sh
 from shaped import L, Mul, Tensor, f32
+from shaped.contracts.contract import MOST_VERDICTS
 
 TARGET = 0.5
 
@@ -56,7 +57,7 @@ def seconds(function: Callable[..., object], calls: Sequence[Sequence[object]]) 
         *arguments, result = next(stream)
         function(*arguments, result=result)
 
-    return min(timeit.repeat(call, timer=time.process_time, number=2048, repeat=5)) / 2048
+    return min(timeit.repeat(call, timer=time.process_time, number=2048, repeat=4)) / 2048
 
 
 def main() -> int:
@@ -66,12 +67,12 @@ def main() -> int:
         ours = returning([Tensor[(f32, *dims)] for dims, _, _ in entries])
         theirs = returning([Float32[np.ndarray, dims] for _, dims, _ in entries])
         # With more shapes than are remembered, every call is solved afresh.
-        for batches in (1, 64, 1024):
+        for batches in (1, 1024, 5000):
             arrays = [[np.zeros(shape(n + 1), np.float32) for *_, shape in entries] for n in range(batches)]
             tensors = [[sh.tensor(array) for array in call] for call in arrays]
             added = seconds(sh.typechecked(ours), tensors) - seconds(ours, tensors)
             peer = seconds(jaxtyped(typechecker=beartype)(theirs), arrays) - seconds(theirs, arrays)
-            missed |= batches < 1024 and added > TARGET * peer
+            missed |= batches <= MOST_VERDICTS and added > TARGET * peer
             print(f"{name:12}{batches:8}{added * 1e6:7.1f} µs{peer * 1e6:9.1f} µs{added / peer:8.2f}")
     return int(missed)
 

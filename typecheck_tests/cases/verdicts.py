@@ -4,7 +4,7 @@ from typing import Any, assert_type
 
 import shaped as sh
 from shaped import Dyn, L, Shape, Tensor, boolean, f32, f64
-from typecheck_tests.cases._variables import B
+from typecheck_tests.cases._variables import B, T
 
 
 def pixels(x: Tensor[f32, B, L[6]]) -> Tensor[f32, B]:
@@ -82,3 +82,9 @@ def case_branches(x: Tensor[f32, B, L[6]], mask: Tensor[f32, B, L[6]] | None, fl
     either = x if flag else x.transpose()
     assert_type(either.sum(), Tensor[f32])
     assert_type(sh.exp(either).sum(), Tensor[f32])
+
+
+def case_limits(x: Tensor[f32, B, T]) -> None:
+    b, t = x.shape
+    assert_type(sh.zeros(((b + t + 1) ** 60 // (b + t + 1) ** 59,)), Tensor[f32, int])
+    assert_type(sh.zeros((300,)).unbind()[0], Tensor[f32, *tuple[Any, ...]])

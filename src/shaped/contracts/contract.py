@@ -11,7 +11,7 @@ from shaped.contracts.reading import read_form, resolve
 from shaped.shapes.dims import Dim, variable
 from shaped.shapes.solving import Expectation
 
-MOST_VERDICTS = 512
+MOST_VERDICTS = 4096
 
 # The sizes that an object's `__init__` gave to its classes' variables, by the object's id and the class's name.
 _constructed: dict[int, dict[str, tuple[tuple[str, Dim], ...]]] = {}

@@ -4,10 +4,12 @@ mypy uses only the first plugin that offers a hook for a name, so names that hav
 get none.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
+from mypy.checker import TypeChecker
 from mypy.nodes import Decorator, FuncBase, MypyFile, SymbolNode, TypeInfo, Var
 from mypy.nodes import TypeAlias as Alias
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionSigContext, MethodSigContext
@@ -19,10 +21,13 @@ from shaped.mypy.queries import is_size_variable, mentions_arithmetic, mentions_
 
 SignatureHook: TypeAlias = Callable[[FunctionSigContext | MethodSigContext], CallableType]
 
+_STANDARD = sys.stdlib_module_names | {"numpy"}
+
 
 class Hooks:
     def __init__(self, modules: dict[str, MypyFile]) -> None:
         self._modules = modules
+        self._for_library: dict[str, SignatureHook | None] = {}
 
     def for_annotation(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type]:
         return partial(annotations.analyze, self._modules, fullname)
@@ -30,13 +35,27 @@ class Hooks:
     def for_attribute(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         if fullname == f"{names.TENSOR}.shape":
             return attributes.shape
-        node = None if _is_standard(fullname) else self._look_up(fullname)
+        node = None if self._is_standard(fullname) else self._look_up(fullname)
         member = node.var if isinstance(node, Decorator) else node
         computed = isinstance(member, Var) and member.type is not None and mentions_arithmetic(member.type)
         return attributes.simplified if computed else None
 
     def for_function(self, fullname: str) -> SignatureHook | None:
-        if _is_standard(fullname):
+        return self._remembered(fullname, self._find_for_function)
+
+    def for_method(self, fullname: str) -> SignatureHook | None:
+        return self._remembered(fullname, self._find_for_method)
+
+    def _remembered(self, fullname: str, find: Callable[[str], SignatureHook | None]) -> SignatureHook | None:
+        """Only the library's names: under the daemon, a user's may come to mean something else."""
+        if not names.in_library(fullname):
+            return find(fullname)
+        if fullname not in self._for_library:
+            self._for_library[fullname] = find(fullname)
+        return self._for_library[fullname]
+
+    def _find_for_function(self, fullname: str) -> SignatureHook | None:
+        if self._is_standard(fullname):
             return None
         if fullname.startswith(names.OPERATIONS) and (check := operations.find(fullname.rpartition(".")[2])):
             return _hook(check)
@@ -45,8 +64,8 @@ class Hooks:
             return _hook(check)
         return _by_annotations(node, fullname)
 
-    def for_method(self, fullname: str) -> SignatureHook | None:
-        if _is_standard(fullname):
+    def _find_for_method(self, fullname: str) -> SignatureHook | None:
+        if self._is_standard(fullname):
             return _hook(powers.check_power) if fullname in powers.METHODS else None
         owner_name, _, name = fullname.rpartition(".")
         owner = self._look_up(owner_name)
@@ -67,6 +86,10 @@ class Hooks:
                 return _hook(operations.check_subscripted)
         return _by_annotations(definer.names[name].node, definer.fullname)
 
+    def _is_standard(self, fullname: str) -> bool:
+        package = fullname.partition(".")[0]
+        return package in _STANDARD and package in self._modules and self._modules[package].is_stub
+
     def _look_up(self, fullname: str) -> SymbolNode | None:
         if fullname in self._modules:
             return self._modules[fullname]
@@ -74,10 +97,6 @@ class Hooks:
         parent = self._look_up(parent_name) if parent_name else None
         symbol = parent.names.get(name) if isinstance(parent, MypyFile | TypeInfo) else None
         return symbol.node if symbol else None
-
-
-def _is_standard(fullname: str) -> bool:
-    return fullname.startswith(("builtins.", "typing."))
 
 
 def _by_annotations(node: SymbolNode | None, fullname: str) -> SignatureHook | None:
@@ -103,9 +122,10 @@ def _may_mention_shapes(node: SymbolNode | None) -> bool:
 
 def _hook(check: Callable[[Call], CallableType]) -> SignatureHook:
     def hook(context: FunctionSigContext | MethodSigContext) -> CallableType:
-        call = Call(context)
-        if names.in_library(call.checker.tree.fullname) or not call.checker.in_checked_function():
-            return call.signature
-        return check(call)
+        checker = context.api
+        assert isinstance(checker, TypeChecker)
+        if names.in_library(checker.tree.fullname) or not checker.in_checked_function():
+            return context.default_signature
+        return check(Call(context))
 
     return hook

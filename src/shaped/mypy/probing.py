@@ -26,6 +26,7 @@ _MOST_DTYPE_TRIALS = 128
 # rank wherever it can. A rule that refuses so many, like convolution, is tried on every lower rank.
 _HIGH_RANK = 9
 _FEWEST_ITEMS = 2
+_MOST_RESULTS = 256
 
 
 class Outcome(NamedTuple):
@@ -185,6 +186,8 @@ class _Trial:
         if isinstance(result, TensorType):
             return StaticTensor(self._fold_dtype(result.dtype), self._fold_shape(result.shape))
         if isinstance(result, tuple | list):
+            if len(result) > _MOST_RESULTS:
+                raise Undecided
             return tuple(self._fold(item) for item in result)
         return result
 

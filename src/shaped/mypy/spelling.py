@@ -15,6 +15,7 @@ from shaped.mypy.queries import (
     is_size_variable,
     is_static_size,
     is_tensor,
+    mentions_arithmetic,
     walk,
 )
 from shaped.mypy.translation import Translator
@@ -32,7 +33,8 @@ def respell(result: Type, expected: Sequence[Type | None], translator: Translato
         for arg in map(get_proper_type, each.args)
         if is_arithmetic(arg) or is_size_variable(arg)
     ]
-    if spellings:
+    # Only arithmetic has several spellings.
+    if any(map(is_arithmetic, spellings)) or (spellings and mentions_arithmetic(result)):
         result = _with_spellings(get_proper_type(result), spellings, translator)
     return result if expected[0] is None else _widened(get_proper_type(result), expected[0])
 

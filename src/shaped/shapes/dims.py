@@ -7,7 +7,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Final, TypeAlias, final
 
 from shaped.shapes import polynomials
@@ -102,7 +102,14 @@ def _combine(operation: Callable[[Polynomial, Polynomial], Polynomial], left: Di
     if not (isinstance(left, int | Symbolic) and isinstance(right, int | Symbolic)):
         raise Undecided(f"{left!r} and {right!r} are not both sizes")
     first, second = to_polynomial(left), to_polynomial(right)
-    return DYNAMIC if first is None or second is None else from_polynomial(operation(first, second))
+    return DYNAMIC if first is None or second is None else _operate(operation, first, second)
+
+
+@lru_cache(maxsize=4096)
+def _operate(
+    operation: Callable[[Polynomial, Polynomial], Polynomial], left: Polynomial, right: Polynomial
+) -> Dim:
+    return from_polynomial(operation(left, right))
 
 
 def differ(a: Dim, b: Dim) -> bool:

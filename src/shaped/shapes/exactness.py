@@ -1,5 +1,7 @@
 """Reasoning about polynomials on the assumption that their divisions leave no remainder."""
 
+from functools import lru_cache
+
 from shaped.shapes.polynomials import (
     ONE,
     ZERO,
@@ -46,6 +48,7 @@ def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:
     return multiply(left, right)
 
 
+@lru_cache(maxsize=4096)
 def equal_when_exact(left: Polynomial, right: Polynomial) -> bool:
     """Whether the two agree once divisions are exact: `H*(D//H)` and `D`, or `(H + 1)//2` and `H//2`."""
     difference = subtract(left, right)

@@ -58,7 +58,14 @@ def _pieces(total: Dim, size: Dim) -> Sequence[Dim]:
     if isinstance(total, Symbolic) or isinstance(size, Symbolic):
         count = known(total // size)
         return [size] * known(count if count * size == total else total)
-    return [min(size, total - start) for start in range(0, total, size)] or [0]
+    whole, rest = divmod(total, size)
+    return [size] * whole + [rest] * (rest > 0 or not whole)
+
+
+def _cut(x: TensorType, axis: int, sizes: Sequence[Dim]) -> tuple[TensorType, ...]:
+    """One type for each size. There may be millions, but few that differ."""
+    types = {size: with_axis(x, axis, size) for size in set(sizes)}
+    return tuple(map(types.__getitem__, sizes))
 
 
 def split(x: TensorType, sizes: Dim | Sequence[Dim], axis: Dim = 0) -> tuple[TensorType, ...]:
@@ -70,7 +77,7 @@ def split(x: TensorType, sizes: Dim | Sequence[Dim], axis: Dim = 0) -> tuple[Ten
             raise refusal("split", f"the sizes add up to {sum(pieces)}, and axis {position} has {total}", x)
     else:
         pieces = _pieces(total, require_size("split", "the size", sizes, 1))
-    return tuple(with_axis(x, position, size) for size in pieces)
+    return _cut(x, position, pieces)
 
 
 def chunk(x: TensorType, chunks: Dim, axis: Dim = 0) -> tuple[TensorType, ...]:
@@ -79,8 +86,9 @@ def chunk(x: TensorType, chunks: Dim, axis: Dim = 0) -> tuple[TensorType, ...]:
     size = (total + count - 1) // count if differ(total // count * count, total) else total // count
     pieces = [size] * (count - 1) + [total - size * (count - 1)]
     if isinstance(size, int) and isinstance(total, int):
-        pieces = [max(0, min(size, total - size * each)) for each in range(count)]
-    return tuple(with_axis(x, position, each) for each in pieces)
+        filled = _pieces(total, size) if size else []
+        pieces = [*filled, *[0] * (count - len(filled))]
+    return _cut(x, position, pieces)
 
 
 def unbind(x: TensorType, axis: Dim = 0) -> tuple[TensorType, ...]:
