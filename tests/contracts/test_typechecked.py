@@ -1,5 +1,6 @@
 """`typechecked` holds calls to their annotations, which are all postponed here."""
 
+# ruff: noqa: F401 (the table's annotations use them)
 from __future__ import annotations
 
 import asyncio
@@ -8,18 +9,19 @@ import inspect
 import subprocess
 import sys
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
 import numpy as np
 import pytest
 from typing_extensions import TypeAliasType
 
 import shaped as sh
-from shaped import L, Mul, Tensor, f32, f64, i64, nn
+from shaped import Div, Dyn, L, Mul, Tensor, f32, f64, i64, nn
 
 if TYPE_CHECKING:
-    pass
+    from pathlib import Path
 
 B = TypeVar("B", bound=int)
 H = TypeVar("H", bound=int)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import shaped.tensors  # noqa: F401 (constants are cached, so none may be made before Tensor exists)
 from shaped.core.conversion import constant
 from shaped.core.op import Rule
 from shaped.core.value import AnyTensor, Record, wrap
