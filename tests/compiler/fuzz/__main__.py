@@ -8,6 +8,7 @@ import faulthandler
 import multiprocessing
 import sys
 import traceback
+import warnings
 
 import torch
 
@@ -20,6 +21,7 @@ LONGEST_SECONDS = 120
 def work(following, end, failures):
     faulthandler.enable()
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore", UserWarning)
     while following.value < end:
         faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
         program = generate(following.value)

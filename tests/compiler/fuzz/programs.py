@@ -142,10 +142,11 @@ class Builder(random.Random):
             array.flat[self.randrange(array.size)] = self.choice([size, -size - 1, limits.min, limits.max])
         return self.input(shape, dtype, array)
 
-    def input(self, shape, dtype, array=None):
+    def input(self, shape, dtype, array=None, scale=1):
         if math.prod(shape) > 8 * self.budget:
             raise sh.ShapeError("too large to test quickly")
         array = self._elements(tuple(shape), dtype) if array is None else array
+        array = array if scale == 1 else array * scale
         role = self.choice(["argument", "argument", "captured", "cell"])
         return self._added(value=self._laid_out(np.asarray(array), dtype), role=role)
 
@@ -203,4 +204,6 @@ class Builder(random.Random):
                 return sh.tensor(array, dtype).flip(axis)
             case "strided":
                 return sh.tensor(array.repeat(2, axis), dtype)[(*before, slice(1, None, 2))]
-        return sh.tensor(array[(*before, slice(1))], dtype).broadcast_like(array.shape)
+        # The rounding errors of many equal terms do not average out.
+        kept = slice(1 if array.shape[axis] <= 65 else None)
+        return sh.tensor(array[(*before, kept)], dtype).broadcast_like(array.shape)

@@ -429,8 +429,11 @@ def _activated(b, x):
 
 def _dense(b, x, width):
     """A layer whose results are about as large as its inputs."""
-    weight, bias = b.input((x.shape[-1], width), x.dtype), b.input((width,), x.dtype)
-    return b.step(f"{x} @ {weight} * {round(x.shape[-1] ** -0.5, 2)} + {bias}", rounds=True)
+    weight, bias = (
+        b.input((x.shape[-1], width), x.dtype, scale=x.shape[-1] ** -0.5),
+        b.input((width,), x.dtype),
+    )
+    return b.step(f"{x} @ {weight} + {bias}", rounds=True)
 
 
 @kind(3)
@@ -447,8 +450,8 @@ def network(b):
         case "convolutional":
             x = b.input((batch, b.choice([1, 3, 8]), b.randint(6, 7 * scale), b.randint(6, 7 * scale)), dtype)
             for _ in range(2):
-                weight = b.input((b.choice([4, 7, 16, 32]), x.shape[1], 3, 3), dtype)
-                call = f"conv2d({x}, {weight}, {_maybe(b, weight.shape[:1], dtype)}, 1, 1) * 0.125"
+                weight = b.input((b.choice([4, 7, 16, 32]), x.shape[1], 3, 3), dtype, scale=0.125)
+                call = f"conv2d({x}, {weight}, {_maybe(b, weight.shape[:1], dtype)}, 1, 1)"
                 x = _activated(b, b.step(f"sh.{call}", f"F.{call}", rounds=True, tame=True))
                 x = _pooled(b, x, f"{b.choice(['max', 'avg'])}_pool2d({x}, 2)")
         case "attending":

@@ -111,7 +111,7 @@ def _fmod(x: Symbol, y: Symbol) -> Symbol:
 
 def _overshoots(rest: Symbol, y: Symbol) -> Symbol:
     """Whether truncating division, which left `rest`, rounded up where Python rounds down."""
-    return ((rest < 0) ^ (y < 0)) & (rest != 0)
+    return ((rest < 0) ^ (y < 0)) & rest.call("not_equal", rest, 0)
 
 
 def _remainder(x: Symbol, y: Symbol) -> Symbol:

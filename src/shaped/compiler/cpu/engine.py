@@ -1,16 +1,18 @@
 """Compiles routines with LLVM. Equal routines share their code for as long as a program uses it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
-from weakref import WeakValueDictionary, finalize
+from typing import Protocol, TypeAlias
+from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 
 from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, Module, Value
 from shaped.compiler.cpu.machine import Machine, host
+
+Engine: TypeAlias = llvm.ExecutionEngine
 
 # Lines of IR that LLVM compiles in about half a second.
 LONGEST_UNINTERRUPTED = 6000
@@ -31,15 +33,6 @@ class Routine(Protocol):
 
     def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
         """Write the function's body, and give its fault bit."""
-
-
-class Engine:
-    """A module's machine code."""
-
-    def __init__(self, engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
-        self.get_function_address: Callable[[str], int] = engine.get_function_address
-        # The cycle collector frees in any order, and an engine must go before its context does.
-        finalize(self, lambda: (engine.close(), context.close())).atexit = False
 
 
 @dataclass(eq=False)
@@ -79,12 +72,13 @@ def module_of(routines: Iterable[Routine]) -> Module:
 
 def load(module: Module) -> Engine:
     """The module as code in this process. No optimisation pass runs: the generators emit what they mean."""
-    target = target_machine(host())
-    context = llvm.create_context()
-    parsed = llvm.parse_assembly(str(module), context)
-    engine = llvm.create_mcjit_compiler(parsed, target)
+    with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+        code = _compiler(host()).emit_object(parsed)
+    # An engine that had compiled the module itself would keep ten times the memory.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(host()))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    return Engine(engine, context)
+    return engine
 
 
 def _load_interruptibly(module: Module) -> Engine:
@@ -101,6 +95,9 @@ def target_machine(machine: Machine) -> llvm.TargetMachine:
     _initialise()
     target = llvm.Target.from_triple(machine.triple)
     return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
+
+
+_compiler = cache(target_machine)
 
 
 @cache
