@@ -53,7 +53,9 @@ def smooth(b):
     name = b.choice(["exp", "expm1", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "softplus", "gelu"])
     if name == "gelu" and b.chance(0.5):
         b.step(f"{x}.gelu('tanh')", f"F.gelu({x}, approximate='tanh')", rounds=True, tame=True)
-    elif name in ("silu", "softplus", "gelu"):
+    elif name == "softplus":
+        b.step(f"{x}.softplus()", f"F.softplus({x}, threshold=50)", rounds=True, tame=True)
+    elif name in ("silu", "gelu"):
         b.step(f"{x}.{name}()", f"F.{name}({x})", rounds=True, tame=True)
     else:
         b.step(f"{x}.{name}()", rounds=True)
