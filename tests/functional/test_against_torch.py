@@ -128,6 +128,23 @@ def test_cross_entropy_with_the_classes_last():
     )
 
 
+@pytest.mark.parametrize("rows", [0, 3, 40])
+@pytest.mark.parametrize(("dtype", "kind"), [(sh.f64, sh.u8), (sh.bf16, sh.i8)])
+def test_labels_and_their_one_hot_form_have_the_same_derivatives(rows, dtype, kind):
+    random = np.random.default_rng(0)
+    x, labels = (
+        sh.tensor(random.normal(size=(rows, 300)), dtype),
+        sh.tensor(random.integers(0, 128, rows), kind),
+    )
+
+    def derivatives(target):
+        slope = sh.grad(lambda x: sh.cross_entropy(x, target, reduction="sum"))
+        return sh.stack([slope(x), sh.grad(lambda x: slope(x).square().sum())(x)]).to_dtype(sh.f64).numpy()
+
+    wanted = derivatives(labels.one_hot(300, dtype))
+    np.testing.assert_allclose(derivatives(labels), wanted, atol=1e-12 if dtype is sh.f64 else 1e-2)
+
+
 @pytest.mark.parametrize("dtype", [sh.f16, sh.f32, sh.f64, sh.i8, sh.u32, sh.i64, sh.boolean])
 @pytest.mark.parametrize("descending", [False, True])
 def test_sorting_is_stable_with_nan_greatest(dtype, descending):
