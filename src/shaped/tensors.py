@@ -233,6 +233,8 @@ class Tensor(Value, Generic[DT, *Dims]):
     __invert__ = unary.bitwise_not
     if TYPE_CHECKING:
         # What checkers without the plugin can follow. As a method it solves `Inner` from `self` alone.
+        @overload  # Only a tensor of unknown rank fits this, and so is not taken for a matrix.
+        def __matmul__(self, other: Tensor[DT, None, None, None, None, None, None]) -> TensorOf[DT]: ...
         @overload
         def __matmul__(
             self: Tensor[DT, *Rows, Inner], other: Tensor[DT, Inner, Columns]

@@ -121,3 +121,7 @@ def case_parameters(x: Tensor[f32, B, L[3]]) -> None:
     bias + x.transpose()  # error: [shape] sizes 3 and B differ
     bias.assign(sh.zeros((4,)))  # error: [shape] must be (3,), not (4,)
     x.backward()  # error: [shape] (B, 3)
+
+
+def case_a_product_of_scalars(x: Tensor[f32]) -> None:
+    x @ x  # error: [shape] matmul needs rank 1 or more

@@ -25,7 +25,14 @@ class Mypy:
             "allow_redefinition = true",
             f"mypy_path = {ROOT}, {ROOT / 'stubs'}",
         ]
-        (self.folder / "mypy.ini").write_text("\n".join(settings + ["plugins = shaped.mypy"] * plugin))
+        settings += ["plugins = shaped.mypy"] * plugin
+        # The examples' dependencies mention these, which take longer to check than all the rest.
+        settings += [
+            "[mypy-torch.*,transformers.*,jax.*]",
+            "follow_imports = skip",
+            "follow_imports_for_stubs = true",
+        ]
+        (self.folder / "mypy.ini").write_text("\n".join(settings))
 
     def check(self, *arguments, severity="error"):
         command = [

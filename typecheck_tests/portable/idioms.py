@@ -70,3 +70,7 @@ def after_a_computed_shape(
 ) -> Tensor[f32, B, L[2]]:
     hidden = inner(nn.Dropout()(x.flatten(1))).relu()
     return outer(hidden)
+
+
+def with_a_computed_vector(x: Tensor[f32, B, D]) -> Tensor[f32, B]:
+    return x @ x.mean(0)
