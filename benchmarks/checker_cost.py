@@ -71,10 +71,10 @@ def long_model(lines: int) -> str:
 
 
 def long_chains(layers: int) -> str:
-    """Ten chains, so that they take long enough to time."""
+    """Many chains, so that they take long enough to time."""
     chain = ", ".join(f"nn.Linear({size + 1}, {size + 2})" for size in range(layers))
     calls = (
-        f"assert_type(nn.Sequential({chain})(sh.ones((1,))), sh.Tensor[sh.f32, sh.L[{layers + 1}]])\n" * 10
+        f"assert_type(nn.Sequential({chain})(sh.ones((1,))), sh.Tensor[sh.f32, sh.L[{layers + 1}]])\n" * 80
     )
     return f"from typing import assert_type\nimport shaped as sh\nfrom shaped import nn\n{calls}"
 
@@ -149,8 +149,9 @@ def main() -> int:
             ]
             ours, theirs, shared = map(min, zip(*rounds, strict=True))
             ratio = (ours - shared) / (theirs - shared)
-            missed |= ratio > target
-            verdict = "  missed" * (ratio > target)
+            met = 0 < ratio <= target
+            missed |= not met
+            verdict = "" if met else "  missed"
             print(
                 f"{name:46}{ours - shared:8.2f}{theirs - shared:9.2f}{ratio:7.2f}{target:8.2f}{verdict}",
                 flush=True,

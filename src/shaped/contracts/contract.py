@@ -93,8 +93,7 @@ class Contract:
         """Raise unless the result fits its annotation, given the arguments."""
         if self._result is None or (key := self._result.key(result)) in admission.results:
             return
-        # The result may bind a variable that the arguments only divided, so they are checked again.
-        satisfy(admission.demands, list(self._result.demands(self._outcome, result)), admission.demands)
+        satisfy(admission.demands, list(self._result.demands(self._outcome, result)))
         if len(admission.results) >= MOST_VERDICTS:
             admission.results.clear()
         admission.results.add(key)

@@ -20,8 +20,13 @@ def satisfy(*stages: Sequence[Demand]) -> Solution:
     """Raise unless all demands can hold. An earlier stage binds variables first, and so is not blamed."""
     solve_dtypes(each for stage in stages for each in stage if isinstance(each, DTypeExpectation))
     solution = Solution()
+    earlier: list[Expectation] = []
     for stage in stages:
-        solution.solve([each for each in stage if isinstance(each, Expectation)])
+        bound = len(solution.sizes)
+        solution.solve(expectations := [each for each in stage if isinstance(each, Expectation)])
+        if earlier and len(solution.sizes) > bound:
+            solution.solve(earlier)  # It may have bound a variable that an earlier stage only divided.
+        earlier += expectations
     return solution
 
 

@@ -147,6 +147,7 @@ def show(dims: Iterable[Dim]) -> str:
     return str(tuple(dims))
 
 
+@lru_cache(maxsize=4096)
 def variables(dim: Dim) -> frozenset[Variable]:
     """The variables that a dim mentions."""
     found = polynomials.atoms(to_polynomial(dim) or polynomials.ZERO)
@@ -157,7 +158,8 @@ def substitute(dim: Dim, value_of: Callable[[Variable], Dim]) -> Dim:
     """The dim with each variable replaced by its value."""
     if not isinstance(dim, Symbolic) or dim.polynomial is None:
         return dim
-    return _evaluate(dim.polynomial, value_of)
+    alone = polynomials.as_atom(dim.polynomial)
+    return value_of(alone) if isinstance(alone, Variable) else _evaluate(dim.polynomial, value_of)
 
 
 def _evaluate(polynomial: Polynomial, value_of: Callable[[Variable], Dim]) -> Dim:
