@@ -131,3 +131,16 @@ def case_a_wrong_annotation(x: Tensor[f32, B, T]) -> None:
     _y: Tensor[f32, T] = x.sum(1)  # static error: [shape] must be (T,), not (B,)
     z: Tensor[f32, T] = x.sum(0)
     assert_type(z, Tensor[f32, T])
+
+
+@sh.jit
+def paired(x: Tensor[f32, Mul[L[2], B]], bias: Tensor[f32, B]) -> Tensor[f32, B]:
+    return x.reshape_like((-1, 2)).sum(1) + bias
+
+
+def case_a_jitted_function_keeps_its_shapes() -> None:
+    assert_type(paired(sh.zeros((6,)), sh.zeros((3,))), Tensor[f32, L[3]])
+
+
+def case_a_jitted_function_is_checked() -> None:
+    paired(sh.zeros((6,)), sh.zeros((4,)))  # error: [shape]

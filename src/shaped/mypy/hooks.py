@@ -80,6 +80,8 @@ class Hooks:
                 return _hook(check)
             if name == "__call__" and (check := layers.find_call(owner)):
                 return _hook(check)
+            if name == "__call__" and definer.fullname == names.JITTED:  # It has the user's signature.
+                return _by_annotations(None, "")
             if name == "__call__" and definer.module_name == names.SPELLED:
                 return _hook(operations.refuse_parentheses)
             if name == "__getitem__" and definer.module_name == names.SPELLED:

@@ -12,6 +12,7 @@ OPERATIONS: Final = ("shaped.functional.", "shaped.autograd.")
 SPELLED: Final = "shaped.functional.spelled"
 MODULE: Final = "shaped.nn.module.Module"
 CONTAINER: Final = "shaped.nn.containers._Container"
+JITTED: Final = "shaped.compiler.jit.Jitted"
 LAYERS: Final = "shaped.nn."
 
 ANNOTATIONS: Final = frozenset({DYN, *(f"{MARKERS}.{name}" for name in ("Add", "Sub", "Mul", "Div"))})
