@@ -146,5 +146,6 @@ def integer_range(dtype: type[DType]) -> tuple[int, int]:
 
 def largest_float(dtype: type[DType]) -> float:
     """The greatest finite value of a float dtype."""
-    fraction_bits, exponent = {f16: (10, 15), bf16: (7, 127), f32: (23, 127), f64: (52, 1023)}[dtype]
+    formats: dict[object, tuple[int, int]] = {f16: (10, 15), bf16: (7, 127), f32: (23, 127), f64: (52, 1023)}
+    fraction_bits, exponent = formats[dtype]
     return (2 - 2.0**-fraction_bits) * 2.0**exponent

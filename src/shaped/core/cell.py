@@ -71,7 +71,7 @@ class Cell(Value):
             bindings.clear()
 
     @property
-    def _data(self) -> Array:  # type: ignore[override]
+    def _data(self) -> Array:
         active = tracer.get()
         if active is not None:
             return active.read(self)

@@ -41,7 +41,8 @@ def numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
     if dtype is bf16:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        narrow: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return narrow
     return np.dtype(dtype.numpy_name)
 
 

@@ -98,7 +98,7 @@ class Op(Rule):
 
     def alternative(self, signatures: Sequence[Signature], params: tuple[Any, ...]) -> Kernel | None:
         """The latest registered kernel that says it suits this call."""
-        for suits, kernel in reversed(self.alternatives):
+        for suits, kernel in self.alternatives[::-1]:
             if suits(*signatures, *params):
                 return kernel
         return None

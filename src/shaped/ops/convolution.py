@@ -65,8 +65,15 @@ def _patches(x: AnyTensor, kernel: Sizes, geometry: Geometry) -> AnyTensor:
 
 
 def _work(x: AnyTensor, weight: AnyTensor, *_: object) -> int:
-    patches = x.size * math.prod(weight.shape[2:])
-    return patches + patches * weight.shape[0] // PRODUCTS_PER_ELEMENT
+    outputs, _, *kernel = weight._signature.shape
+    patches = x.size * math.prod(kernel)
+    return patches + patches * outputs // PRODUCTS_PER_ELEMENT
+
+
+def _input_gradient(
+    grad: AnyTensor, out: AnyTensor, x: AnyTensor, weight: AnyTensor, geometry: Geometry
+) -> AnyTensor:
+    return conv_transpose(grad, weight, x.shape[2:], geometry)
 
 
 @fused()
@@ -81,7 +88,7 @@ def _weight_gradient(x: AnyTensor, grad: AnyTensor, kernel: Sizes, geometry: Geo
 @fused(
     work=_work,
     derivative=(
-        lambda grad, out, x, weight, geometry: conv_transpose(grad, weight, x.shape[2:], geometry),
+        _input_gradient,
         lambda grad, out, x, weight, geometry: _weight_gradient(x, grad, weight.shape[2:], geometry),
     ),
 )
