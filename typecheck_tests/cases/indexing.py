@@ -73,3 +73,7 @@ def case_reading(x: Tensor[f32, B, T], ids: Tensor[i64, B]) -> None:
     first, _ = x
     assert_type(first, Tensor[f32, T])
     x.sum(1).item()  # error: [shape] it has B elements, not 1
+
+
+def case_a_slice_that_shrinks_as_its_axis_grows(x: Tensor[f32, T]) -> None:
+    assert_type(x[-3:2], Tensor[f32, int])

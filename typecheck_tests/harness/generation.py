@@ -67,6 +67,10 @@ def generate(seed, *, constant, length=12):
     templates = [each for each in re.split(r"; |\n", TEMPLATES) if each]
     if constant:
         templates = [each for each in templates if not re.search(r"dynamic|nonzero|\[\{y\} > 0\]", each)]
+    else:
+        # The checker takes a symbolic division to be exact, so these are.
+        exact = ".repeat_interleave(6, 0).chunk({n})"
+        templates = [each.replace(".chunk({n}, {axis})", exact) for each in templates]
     statements = []
     while len(statements) < length:
         expression = _fill(rng.choice(templates), rng, tensors)

@@ -112,7 +112,10 @@ def _slice_length(attempt: str, entry: slice, size: Dim) -> Dim:
     first, last = (0, size) if step > 0 else (size - 1, -1)
     start = first if entry.start is None else _from_front(entry.start, size)
     stop = last if entry.stop is None else _from_front(entry.stop, size)
-    length: Dim = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
+    extent: Dim = stop - start if step > 0 else start - stop
+    if isinstance(size, Symbolic) and isinstance(extent + size, int):
+        return DYNAMIC  # As in `[-3:2]`, which is empty on a long axis and not on a short one.
+    length: Dim = (extent + abs(step) - 1) // abs(step)
     return 0 if below(length, 0) else length
 
 
