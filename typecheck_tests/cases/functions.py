@@ -144,3 +144,12 @@ def case_a_jitted_function_keeps_its_shapes() -> None:
 
 def case_a_jitted_function_is_checked() -> None:
     paired(sh.zeros((6,)), sh.zeros((4,)))  # error: [shape]
+
+
+@sh.jit
+def compiled(x: Tensor[f32, B, L[3]]) -> Tensor[f32, B]:
+    return x.sum(1)
+
+
+def case_a_jitted_function_is_named() -> None:
+    compiled(sh.ones((2, 4)))  # static error: [shape] argument "x" of "compiled" must be (B, 3)

@@ -100,3 +100,18 @@ def case_one_tensor_for_each_step(x: Tensor[f32, B, T, D], size: int) -> None:
     assert_type(sh.stack(skipped, 1), Tensor[f32, B, int, D])
     assert_type(sh.stack(twice, 1), Tensor[f32, B, int, D])
     sh.stack(states) + x  # error: [shape] cannot add (T, B, D) and (B, T, D)
+
+
+def case_a_list_that_starts_with_an_item(x: Tensor[f32, B, T]) -> Tensor[f32, B, T]:
+    totals = [x[:, 0]]
+    for step in range(1, x.shape[1]):
+        totals.append(totals[-1] + x[:, step])
+    return sh.stack(totals, 1)
+
+
+def case_builtins_as_arguments(x: Tensor[f32, B, T], k: int, scale: float) -> None:
+    assert_type(x.topk(min(k, x.shape[1]), 1)[0], Tensor[f32, B, int])
+    assert_type(max(1, x.shape[0], x.shape[1]), int)
+    assert_type(min(x.shape[0], x.shape[0]), B)
+    assert_type(x / max(scale, 1e-5), Tensor[f32, B, T])
+    assert_type(x * abs(scale) + sum([x, x], x), Tensor[f32, B, T])

@@ -47,8 +47,11 @@ class Evaluator:
 
     def infer(self, expression: Expression) -> Type:
         """The type of an argument. Its errors are left for mypy's own visit, which knows the context."""
+        # Asked for an `object`, mypy would widen `min(a, b)` to the bound of its type variable.
+        callee = expression.callee if isinstance(expression, nodes.CallExpr) else None
+        builtin = isinstance(callee, RefExpr) and callee.fullname.startswith("builtins.")
         with self._checker.msg.filter_errors(filter_deprecated=True, filter_revealed_type=True):
-            return self._checker.expr_checker.accept(expression, self.context)
+            return self._checker.expr_checker.accept(expression, None if builtin else self.context)
 
     def argument(self, expression: Expression) -> object:
         if not isinstance(expression, nodes.IntExpr | nodes.StrExpr | nodes.FloatExpr):
@@ -79,8 +82,8 @@ class Evaluator:
         declared = self._translator.read(self.type_of(expression))
         if isinstance(declared, Repeated) and isinstance(expression, nodes.NameExpr):
             function = self._checker.scope.current_function()
-            if isinstance(function, nodes.FuncDef) and (iterable := filled_from(expression, function)):
-                return self._one_for_each(declared.item, iterable)
+            if isinstance(function, nodes.FuncDef) and (filling := filled_from(expression, function)):
+                return self._one_for_each(declared.item, *filling)
         if isinstance(declared, StaticTensor) or _is_exact(declared) or self._depth > _DEEPEST:
             return declared
         self._depth += 1
@@ -93,22 +96,30 @@ class Evaluator:
         # A narrowed name, say an `int | None` that is an int here, knows more than its assignment.
         return declared if is_dim(declared) and not is_dim(computed) else computed
 
-    def _one_for_each(self, item: object, iterable: Expression) -> list[object] | Repeated:
+    def _one_for_each(self, item: object, iterable: Expression, more: int = 0) -> list[object] | Repeated:
         match iterable:
             case nodes.CallExpr(callee=RefExpr(fullname="builtins.range"), args=[stop]):
                 count = self.value(stop)
+            case nodes.CallExpr(callee=RefExpr(fullname="builtins.range"), args=[start, stop]):
+                first, last = self.value(start), self.value(stop)
+                count = last - first if is_dim(first) and is_dim(last) else None
             case nodes.CallExpr(
                 callee=RefExpr(fullname="builtins.enumerate" | "builtins.reversed"), args=[inner]
             ):
-                return self._one_for_each(item, inner)
+                return self._one_for_each(item, inner, more)
             case _:
                 try:
                     count = _length(self._translator.read(self.type_of(iterable)))
                 except (Undecided, LookupError):
                     count = None
-        if type(count) is int and count <= _LONGEST_REPETITION:
-            return [item] * count if count > 0 else Repeated(item)
-        return Repeated(item, count if is_dim(count) else DYNAMIC)
+        if not is_dim(count) or (isinstance(count, int) and count <= 0):
+            return Repeated(item)
+        total = count + more
+        return (
+            [item] * total
+            if isinstance(total, int) and total <= _LONGEST_REPETITION
+            else Repeated(item, total)
+        )
 
     def _items(self, expressions: list[Expression]) -> tuple[object, ...] | Opaque:
         items: list[object] = []

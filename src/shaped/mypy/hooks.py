@@ -15,7 +15,17 @@ from mypy.nodes import TypeAlias as Alias
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionSigContext, MethodSigContext
 from mypy.types import CallableType, Type
 
-from shaped.mypy import annotations, attributes, layers, members, names, operations, powers, signatures
+from shaped.mypy import (
+    annotations,
+    attributes,
+    extremes,
+    layers,
+    members,
+    names,
+    operations,
+    powers,
+    signatures,
+)
 from shaped.mypy.calls import Call
 from shaped.mypy.queries import is_size_variable, mentions_arithmetic, mentions_shapes
 
@@ -56,7 +66,7 @@ class Hooks:
 
     def _find_for_function(self, fullname: str) -> SignatureHook | None:
         if self._is_standard(fullname):
-            return None
+            return _hook(extremes.check_extreme) if fullname in extremes.FUNCTIONS else None
         if fullname.startswith(names.OPERATIONS) and (check := operations.find(fullname.rpartition(".")[2])):
             return _hook(check)
         node = self._look_up(fullname)

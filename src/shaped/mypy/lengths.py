@@ -13,24 +13,31 @@ def sole_iterable(generator: nodes.GeneratorExpr) -> Expression | None:
     return generator.sequences[0] if generator.condlists == [[]] else None
 
 
-def filled_from(use: NameExpr, function: FuncDef) -> Expression | None:
-    """The iterable that has as many items as the list named by `use`, if nothing else can change the list."""
+def filled_from(use: NameExpr, function: FuncDef) -> tuple[Expression, int] | None:
+    """The iterable that gave the list `use` an item for each of its own, and the items that it had before.
+
+    None if anything else can change the list's length.
+    """
+    statements = [each for each, _ in walk_statements([function.body])]
+    if any(isinstance(each, nodes.DelStmt) for each in statements):
+        return None
     expressions = get_subexpressions(function.body)
     reads = set(map(_only_read, expressions))
     others = {e for e in expressions if isinstance(e, NameExpr) and e.node is use.node and e not in reads}
-    blocks = [each.body for each, _ in walk_statements([function.body]) if isinstance(each, nodes.Block)]
-    for block in blocks:
+    for block in (each.body for each in statements if isinstance(each, nodes.Block)):
         for position, statement in enumerate(block):
             match statement:
                 case nodes.AssignmentStmt(lvalues=[target], rvalue=nodes.ListComprehension() as made):
-                    if others == {target}:
-                        return sole_iterable(made.generator)
-                case nodes.AssignmentStmt(lvalues=[target], rvalue=nodes.ListExpr(items=[])):
+                    if others == {target} and (iterable := sole_iterable(made.generator)):
+                        return iterable, 0
+                case nodes.AssignmentStmt(lvalues=[target], rvalue=nodes.ListExpr(items=items)):
+                    if any(isinstance(item, nodes.StarExpr) for item in items):
+                        continue
                     for loop in block[position + 1 :]:
                         if isinstance(loop, nodes.ForStmt) and use.line > (loop.end_line or use.line):
                             appends = map(_appended_to, loop.body.body)
                             if _runs_through(loop) and any(others == {target, each} for each in appends):
-                                return loop.expr
+                                return loop.expr, len(items)
     return None
 
 
@@ -38,6 +45,8 @@ def _only_read(expression: Expression) -> Expression | None:
     match expression:
         case CallExpr(callee=RefExpr() as callee, args=[first, *_]):
             return first if callee.fullname.startswith((*names.OPERATIONS, "builtins.len")) else None
+        case nodes.IndexExpr() if not isinstance(expression.index, nodes.SliceExpr):
+            return expression.base
     return None
 
 

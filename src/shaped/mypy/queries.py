@@ -1,7 +1,8 @@
-"""Questions about mypy types."""
+"""Questions about mypy's types and modules."""
 
 from collections.abc import Iterator
 
+from mypy import nodes
 from mypy.types import (
     CallableType,
     Instance,
@@ -88,3 +89,12 @@ def mentions_arithmetic(root: Type) -> bool:
 
 def variables_in(root: Type) -> list[TypeVarLikeType]:
     return [each for each in walk(root) if isinstance(each, TypeVarLikeType)]
+
+
+def imports_library(module: nodes.MypyFile) -> bool:
+    for statement in module.imports:
+        if isinstance(statement, nodes.Import) and any(names.in_library(name) for name, _ in statement.ids):
+            return True
+        if isinstance(statement, nodes.ImportFrom | nodes.ImportAll) and names.in_library(statement.id):
+            return True
+    return False

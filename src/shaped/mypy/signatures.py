@@ -29,6 +29,7 @@ from mypy.types import (
 )
 
 from shaped.errors import DTypeError, ShapeError
+from shaped.mypy import names
 from shaped.mypy.calls import Call
 from shaped.mypy.loosening import without_sizes
 from shaped.mypy.queries import (
@@ -119,7 +120,7 @@ class _Matcher:
         signature = self._call.signature
         name = signature.arg_names[position]
         subject = f'argument "{name}"' if name else f"argument {position + 1}"
-        subject += _of_callee(signature)
+        subject += _of_callee(self._call)
         checked = True
         for actual in actuals:
             if self._call.passing(actual)[0].is_star() or isinstance(actual, nodes.LambdaExpr):
@@ -261,10 +262,17 @@ class _Matcher:
         return (candidate.name, candidate.scope) in self._unknowns
 
 
-def _of_callee(signature: CallableType) -> str:
+def _of_callee(call: Call) -> str:
     """` of "Classifier"` or ` of "Model.encode"`, from mypy's `encode of Model`."""
-    if not signature.name:
+    jitted = isinstance(call.receiver, Instance) and call.receiver.type.fullname == names.JITTED
+    if (
+        jitted
+        and isinstance(call.node, nodes.CallExpr)
+        and isinstance(call.node.callee, nodes.NameExpr | nodes.MemberExpr)
+    ):
+        return f' of "{call.node.callee.name}"'
+    if not call.signature.name:
         return ""
-    method, _, owner = signature.name.partition(" of ")
+    method, _, owner = call.signature.name.partition(" of ")
     name = method if not owner else owner if method == "__call__" else f"{owner}.{method}"
     return f' of "{name}"'
