@@ -43,7 +43,7 @@ def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int)
 @cache
 def peak_flops() -> float:
     """f32 operations a second on all threads, counting a multiply-add as two."""
-    turns, width = 40_000_000, host().vector_bytes
+    turns, width = 20_000_000, host().vector_bytes
 
     def emit(code: Function, vector: Type) -> None:
         memory, count = code.parameters
@@ -64,7 +64,7 @@ def bandwidth(size: int) -> float:
     """Bytes a second that all threads read from a working set of `size` bytes, cached as far as it fits."""
     width, threads = host().vector_bytes, sh.get_num_threads()
     stream = max(1, size // (threads * STREAMS * width)) * width
-    passes = max(2, (2 << 30) // (stream * STREAMS))
+    passes = max(2, (1 << 30) // (stream * STREAMS))
 
     def emit(code: Function, vector: Type) -> None:
         memory, count = code.parameters

@@ -1,4 +1,4 @@
-"""Kernels that run slice by slice, and whole training steps that are large enough to use every part of the CPU backend."""
+"""Kernels that run slice by slice, and training steps large enough to use all of the CPU backend."""
 
 import numpy as np
 import pytest

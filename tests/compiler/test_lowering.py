@@ -74,3 +74,19 @@ def test_causal_attention_in_bands_matches_pytorch(queries, keys):
     gradients = found.sin().sum().backward()
     for x, gradient in zip(ours, torch.autograd.grad(wanted.sin().sum(), theirs), strict=True):
         np.testing.assert_allclose(gradients[x].numpy(), gradient.numpy(), atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [sh.f32, sh.f64, sh.bf16, sh.i8, sh.boolean])
+@pytest.mark.parametrize("shape", [(16, 32), (3, 17, 2, 45), (130, 67)])
+def test_transposed_copies_are_exact(dtype, shape):
+    x = (sh.normal(shape) * 9).round().to_dtype(dtype)
+    found = sh.jit(lambda x: x.transpose(-1, len(shape) // 2 - 1).reshape_like((-1,)))(x)
+    assert found.tolist() == np.swapaxes(x.numpy(), -1, len(shape) // 2 - 1).ravel().tolist()
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_running_sums_are_generated(axis):
+    x = sh.normal((700, 3, 37))
+    compiled = sh.jit(lambda x: x.flip(0).cumsum(axis))
+    np.testing.assert_allclose(compiled(x).numpy(), x.numpy()[::-1].cumsum(axis, float), 1e-6, 1e-5)
+    assert "not compiled" not in compiled.explain()

@@ -149,7 +149,7 @@ MAXIMUM = _reduction("max", lambda xp, x, axes, keep: x.max(axes, None, keep), _
 MINIMUM = _reduction("min", lambda xp, x, axes, keep: x.min(axes, None, keep), _extreme_derivative)
 ARGMAX = _position("argmax", MAXIMUM)
 ARGMIN = _position("argmin", MINIMUM)
-CUMSUM = Op("cumsum", lambda x, axis: x, _cumsum, derivative=_cumsum_derivative)
+CUMSUM = Op("cumsum", lambda x, axis: x, _cumsum, derivative=_cumsum_derivative, work=_work)
 ARGSORT = Op("argsort", lambda x, axis, descending: TensorType(i64, x.shape), _argsort)
 
 

@@ -25,8 +25,8 @@ def loops_used(steps: Sequence[Step], kept: int) -> list[set[int]]:
     used: list[set[int]] = []
     for step in steps:
         own = {loop for loop, stride in enumerate(step.strides or ()) if stride}
-        own = own.union(*[used[each] for each in step.operands])
-        used.append(set(range(kept)) if step.kind in ("reduce", "product") else own)
+        own = own.union(*[used[each] for each in step.operands], range(kept + 1) if step.is_running else ())
+        used.append(set(range(kept)) if step.kind in ("reduce", "product") and not step.is_running else own)
     return used
 
 

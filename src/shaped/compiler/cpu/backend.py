@@ -17,6 +17,7 @@ build = Executable
 
 # A tile sums in f32, and its two panels should stay in the L2 cache.
 DEEPEST_PRODUCT = 4096
+BAND, MOST_BANDS = 64, 64
 
 
 def product_layout(nest: Nest, reduced: int) -> int | None:
@@ -39,12 +40,14 @@ def accepts(merged: Kernel, first: Kernel) -> bool:
 def split_count(kernel: Kernel) -> int:
     extents, threads = kernel.nest.extents, get_num_threads()
     results, depth = math.prod(extents[: kernel.kept]), math.prod(extents[kernel.kept :])
-    tiled = best_tiling(kernel, host()) is not None
-    if tiled and depth > DEEPEST_PRODUCT:
-        return -(-depth // (DEEPEST_PRODUCT // 4 if results < depth else DEEPEST_PRODUCT))
-    # Rows of a wide matrix are best summed in bands, which each thread then reads from its own cache.
-    few_results = results < 256 * threads if tiled else results < 8 * threads or extents[kernel.kept] > 128
-    across = any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides)
-    if threads == 1 or not few_results or not (tiled or across or results < 8 * threads):
-        return 1
-    return min(int(cycles_of(kernel, host()) // SHORTEST_TASK), 8 * threads, depth // 32)
+    tasks = int(cycles_of(kernel, host()) // SHORTEST_TASK)
+    if best_tiling(kernel, host()):
+        if depth > DEEPEST_PRODUCT:
+            return -(-depth // (DEEPEST_PRODUCT // 4 if results < depth else DEEPEST_PRODUCT))
+        has_few_results = results < 256 * threads
+    elif tasks and depth >= 4 * BAND and any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides):
+        # Rows of a wide matrix are best summed in bands, which are read while they are in the cache.
+        return min(depth // BAND, MOST_BANDS)
+    else:
+        has_few_results = results < 8 * threads
+    return min(tasks, 8 * threads, depth // 32) if has_few_results and threads > 1 else 1

@@ -13,6 +13,8 @@ from shaped.compiler.ir.nests import Nest, Step
 
 # One unit of the grid has about this many points, which hides the cost of finding where it starts.
 UNIT_POINTS = 2048
+# Cycles until the result of an addition or a multiply-add can be used.
+LATENCY = 4
 # An f32 accumulator takes at most this many terms. Longer sums run in f64.
 LONGEST_PLAIN_SUM = 512
 # Loops of a few turns around a short body, such as a pooling window, are written out.
@@ -60,7 +62,9 @@ def loop_cycles(kernel: Kernel, vector_bytes: int) -> tuple[float, int]:
     def cycles(loop: int) -> float:
         extent = nest.extents[loop]
         share = math.ceil(extent / lanes) / extent
-        total = nest.size * share * work + (results * 12 if loop >= kept else 0)
+        # Each vector of a reduction waits for the one before it, unless up to four run side by side.
+        waiting = LATENCY / min(4, math.ceil(extent / lanes)) if kernel.reduced else 0
+        total = nest.size * share * max(work, waiting) + (results * 12 if loop >= kept else 0)
         for step, own in zip(nest.steps, used, strict=True):
             if step.kind in ("load", "store") and step.strides is not None:
                 stride, index = abs(step.strides[loop]), step.operands[step.kind == "store" :]
@@ -71,7 +75,9 @@ def loop_cycles(kernel: Kernel, vector_bytes: int) -> tuple[float, int]:
                 total += each * (nest.size if max(own, default=0) >= kept else results)
         return total
 
-    candidates = reversed(range(kept if kernel.scatters else len(nest.extents)))
+    candidates = [*reversed(range(kept if kernel.is_ordered else len(nest.extents)))]
+    if kernel.is_ordered:
+        candidates = [loop for loop in candidates if abs((kernel.stores[0].strides or ())[loop]) == 1]
     return min(
         ((cycles(loop), loop) for loop in candidates), key=lambda pair: pair[0], default=(nest.size * 2.0, -1)
     )
@@ -217,8 +223,9 @@ class _Emitter:
             return self._reduced(point, loop, [])
         identity = reducer.identity(point.lanes(self.loops.width if across else point.width))
         (total,) = self._reduced(point, loop, [identity.value])
-        reducer.finish(point, reducer.across_lanes(point, total) if across else total)
-        point.store_all()
+        if not reducer.step.is_running:
+            reducer.finish(point, reducer.across_lanes(point, total) if across else total)
+            point.store_all()
         return []
 
     def _reduced(self, point: Point, loop: int, totals: list[Value]) -> list[Value]:
@@ -233,4 +240,8 @@ class _Emitter:
         if self.reducer is None:
             point.store_all()
             return []
-        return [self.reducer.include(point, totals[0])]
+        total = self.reducer.include(point, totals[0])
+        if self.reducer.step.is_running:
+            self.reducer.finish(point, total)
+            point.store_all()
+        return [total]

@@ -4,10 +4,12 @@ import math
 from collections.abc import Collection
 
 from shaped.compiler.codegen.symbol import register_type
+from shaped.compiler.cpu.engine import Routine
 from shaped.compiler.cpu.loops import Loops, anonymous
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.panels import Pack
 from shaped.compiler.cpu.products import Operand, Product, batch_loops, panels_of
+from shaped.compiler.cpu.squares import Squares
 from shaped.compiler.cpu.stages import (
     Address,
     Call,
@@ -32,7 +34,7 @@ def stages_of(kernel: Kernel, machine: Machine, threads: int) -> list[Stage]:
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:
-        return [spread(Loops.plan(kernel, machine.vector_bytes), addresses.values(), tasks, kernel)]
+        return [spread(_untiled(kernel, machine), addresses.values(), tasks, kernel)]
     plan = _ProductPlan(kernel, tiling, addresses, constant_loads(kernel), machine, tasks, threads)
     stages, calls = [], []
     for which, pack in plan.packs.items():
@@ -52,7 +54,7 @@ def slice_calls(
     """For a kernel that one task does whole: the stages that pack its `shared` loads, and the task's calls."""
     tiling = best_tiling(kernel, machine, shared)
     if tiling is None:
-        return [], [whole(Loops.plan(kernel, machine.vector_bytes), addresses.values())]
+        return [], [whole(_untiled(kernel, machine), addresses.values())]
     plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, 1)
     stages, calls = [], []
     for which, pack in plan.packs.items():
@@ -61,6 +63,10 @@ def slice_calls(
         else:
             calls.append(whole(pack, plan.redirected(which, pack, "scratch")))
     return stages, [*calls, whole(plan.routine, addresses.values())]
+
+
+def _untiled(kernel: Kernel, machine: Machine) -> Routine:
+    return Squares.plan(kernel, machine.vector_bytes) or Loops.plan(kernel, machine.vector_bytes)
 
 
 def _in_row_order(kernel: Kernel, tiling: Tiling, machine: Machine, is_packed_once: bool) -> Nest:
@@ -110,6 +116,7 @@ class _ProductPlan:
             self._blocked,
             self._per_block,
             prefetches,
+            self._distant(),
         )
 
     def is_steady(self, position: int) -> bool:
@@ -152,6 +159,26 @@ class _ProductPlan:
         )
         units = panels // pack.per_block
         return Call(pack, (source, self._addresses[position]), units, units)
+
+    def _distant(self) -> tuple[int, ...]:
+        operands, column = [side.step for side in self.sides], self.sides[1].loops[-1]
+        others = {
+            step.buffer: at
+            for at, step in enumerate(self._nest.steps)
+            if step.buffer
+            and step.strides
+            and step.strides[column] == 1
+            and at not in operands
+            and not step.params
+        }
+        import os
+
+        if os.environ.get("NOPF"):
+            return ()
+        least = self._machine.cache_bytes // 4
+        return tuple(
+            [at for buffer, at in others.items() if buffer.bytes >= least and buffer.role != "scratch"]
+        )
 
     def _room(self, which: int) -> int:
         pack = self.packs.get(which)

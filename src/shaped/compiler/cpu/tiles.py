@@ -1,6 +1,7 @@
 """The innermost part of a product: one tile of sums, kept in registers."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from shaped.compiler.codegen.builder import POINTER, Function, Index, Type, Value, constant
 from shaped.compiler.ir.nests import Sizes
@@ -8,6 +9,12 @@ from shaped.compiler.memory import ALIGNMENT
 
 # Multiply-adds in each pass of the innermost loop, which hide what the loop itself costs.
 PASS_LENGTH = 24
+INDEPENDENT_SUMS = 8
+
+
+def copies_of(sums: int) -> int:
+    """How many sets of sums a small tile takes turns between, so that no multiply-add waits for the last."""
+    return min(3, -(-INDEPENDENT_SUMS // sums))
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,17 @@ class Tile:
     prefetches: bool
     parameters = (POINTER,) * 4
 
+    @property
+    def _sums(self) -> int:
+        return self.height * -(-self.width // self.vector.width)
+
     def emit(self, code: Function) -> None:
         singles, vectors, results, ahead = code.parameters
         starts = range(0, self.width, self.vector.width)
-        zeros = [constant(self.vector, 0)] * (self.height * len(starts))
-        totals = self._walk(code, 0, [singles, vectors], [*zeros, ahead])
-        for number, total in enumerate(totals[:-1]):
+        zeros = [constant(self.vector, 0)] * (self._sums * copies_of(self._sums))
+        *totals, _ = self._walk(code, 0, [singles, vectors], [*zeros, ahead])
+        for number in range(self._sums):
+            total = reduce(partial(code.binary, "fadd"), totals[number :: self._sums])
             row, part = divmod(number, len(starts))
             code.store(total, code.offset(results, self.vector.scalar, row * self.line + starts[part]))
 
@@ -41,7 +53,9 @@ class Tile:
         if loop == len(self.depth):
             return self._turn(code, addresses[0], addresses[1], carried)
         extent, strides = self.depth[loop], [each[loop] for each in self.strides]
-        together = min(4, extent, -(-PASS_LENGTH // (len(carried) - 1))) if loop == len(self.depth) - 1 else 1
+        copies = copies_of(self._sums)
+        turns = copies if copies > 1 else min(3, -(-PASS_LENGTH // self._sums))
+        together = min(turns, extent) if loop == len(self.depth) - 1 else 1
 
         def moved(places: list[Value], index: Index) -> list[Value]:
             pairs = zip(places, strides, strict=True)
@@ -73,4 +87,4 @@ class Tile:
         if self.prefetches:
             code.prefetch(ahead)
             ahead = code.offset(ahead, "i8", ALIGNMENT)
-        return [*following, ahead]
+        return [*totals[self._sums :], *following, ahead]

@@ -10,12 +10,12 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from shaped.compiler.cpu.loops import anonymous, loop_cycles
+from shaped.compiler.cpu.loops import LATENCY, anonymous, loop_cycles
 from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.cpu.tiles import copies_of
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Nest, Sizes
 
-FMA_LATENCY = 4
 # Cycles per element to pack an operand that lies contiguous along the tile, along the reduction, or neither.
 COPYING, TRANSPOSING, GATHERING = 0.2, 0.35, 1.0
 # Cycles per result for each access in the epilogue that is not contiguous along the columns.
@@ -118,7 +118,7 @@ def _best_tile(height: int, width: int, depth: int, lanes: int, registers: int) 
     def cycles(rows: int, count: int) -> float:
         total = 0.0
         for (m, across), (n, down) in product(_pieces(height, rows), _pieces(vectors, count)):
-            turn = max(m * n / 2, FMA_LATENCY * 1.1, (m + n) / 2) + (m + 2 * n) / 40
+            turn = max(m * n / 2, LATENCY * 1.1 / copies_of(m * n), (m + n) / 2) + (m + 2 * n) / 40
             total += across * down * (depth * turn + m * n + 24)
         return total
 

@@ -47,6 +47,11 @@ class Kernel:
     def scatters(self) -> bool:
         return any(step.is_indirect for step in self.stores)
 
+    @cached_property
+    def is_ordered(self) -> bool:
+        """Whether it stores within its reduced loops, which must then run one turn at a time, as they stand."""
+        return self.scatters or any(step.is_running for step in self.nest.steps)
+
     @property
     def product(self) -> Step | None:
         return next((step for step in self.nest.steps if step.kind == "product"), None)
@@ -62,7 +67,7 @@ class Kernel:
         nest, strides = self.nest, self.stores[0].strides or ()
         kept = nest.joined(sorted(range(self.kept), key=lambda loop: -abs(strides[loop])))
         others = range(self.kept, len(nest.extents))
-        reduced = nest.joined(others if self.scatters else nest.memory_order(others))
+        reduced = nest.joined(others if self.is_ordered else nest.memory_order(others))
         if self.reduced and not reduced:
             reduced = [Move(1, by=0)]
         return replace(self, nest=nest.moved(kept + reduced), reduced=len(reduced))

@@ -47,7 +47,8 @@ class Step(NamedTuple):
     - load: the element of `buffer` at that position. With an operand, plus that operand times `params[0]`.
     - store: writes operand 0 likewise, with an optional operand 1; it adds if `params[1]`.
     - apply: the elementwise `op`.
-    - reduce: operand 0 combined over the reduced loops by NumPy's function named `params[0]`.
+    - reduce: operand 0 combined over the reduced loops by NumPy's function named `params[0]`. With a
+      second parameter it is the running result, which is stored at every point.
     - product: the sum of operand 0 times operand 1 over the reduced loops.
     """
 
@@ -63,6 +64,10 @@ class Step(NamedTuple):
     @property
     def is_indirect(self) -> bool:
         return self.kind in ("load", "store") and bool(self.params)
+
+    @property
+    def is_running(self) -> bool:
+        return self.kind == "reduce" and len(self.params) > 1
 
 
 class Move(NamedTuple):

@@ -12,12 +12,14 @@ from shaped.compiler.ir.kernels import HostCall, View, instructions
 from shaped.compiler.ir.nests import Nest, Step
 from shaped.compiler.lowering import indexing, reductions, views
 from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded, number
+from shaped.core.device import CPU
 from shaped.core.op import Op
 from shaped.dtypes import i64
 from shaped.ops import views as ops
 from shaped.ops.contraction import CONTRACT
 from shaped.ops.elementwise import ADD
 from shaped.ops.indexing import GATHER, SCATTER
+from shaped.ops.reduction import CUMSUM
 
 # A lazy value is copied into each use, so its length bounds the work per op.
 LONGEST_LAZY = 48
@@ -45,7 +47,7 @@ def runs_on_host(node: Node) -> bool:
     if node.op.elementwise:
         dtypes = tuple([each.signature.dtype for each in node.inputs])
         return cost(node.op, node.params, dtypes, node.signature.dtype) is None
-    return node.op not in _STRUCTURAL
+    return node.op not in _STRUCTURAL and not (node.op is CUMSUM and node.signature.device is CPU)
 
 
 class Lowering:
@@ -152,6 +154,8 @@ class Lowering:
                 if self._products[operand] >= REUSED_FROM and value.is_load and value.steps[0].buffer:
                     value.steps[0].buffer.is_reused = True
             return reductions.contract(out, node, values, self._backend)
+        if op is CUMSUM:
+            return reductions.running_sum(out, node, values[0])
         return reductions.reduce(out, node, values[0])
 
     def _joined_patches(self, node: Node) -> Patches | None:

@@ -6,7 +6,7 @@ from shaped.compiler.backend import Backend
 from shaped.compiler.graph import Node
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts, dense_strides
 from shaped.compiler.lowering import views
-from shaped.compiler.lowering.values import Emitter, number
+from shaped.compiler.lowering.values import Emitter, axis_order, dense_view, loaded, number
 from shaped.dtypes import DType, accumulator
 from shaped.ops import reduction
 from shaped.ops.elementwise import CAST, MUL
@@ -35,6 +35,20 @@ def reduce(out: Emitter, node: Node, value: Nest) -> Nest:
     step = Step("reduce", wide, params=(COMBINERS[node.op],))
     nest, kept = _reducing(out, [operand], tuple([shape[axis] for axis in order]), step, result.size)
     return out.stored(_cast(nest, result.dtype), nest.memory_order(range(kept)), len(nest.extents) - kept)
+
+
+def running_sum(out: Emitter, node: Node, value: Nest) -> Nest:
+    (axis,), shape, dtype = node.params, node.signature.shape, node.signature.dtype
+    if shape[axis] == 1:
+        return value
+    source, target = out.as_array(value, shape), dense_view(dtype, shape, axis_order(value, shape))
+    load, store = loaded(source).steps[0], loaded(target).steps[0]
+    terms = _cast(Nest(shape, (load,)), accumulator(dtype)).steps
+    total = Step("reduce", accumulator(dtype), (len(terms) - 1,), params=("add", "running"))
+    steps = _cast(Nest(shape, (*terms, total)), dtype).steps
+    nest = Nest(shape, (*steps, store._replace(kind="store", operands=(len(steps) - 1,))))
+    out.kernel(nest.reordered(sorted(range(len(shape)), key=lambda each: each == axis)), reduced=1)
+    return loaded(target)
 
 
 def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend) -> Nest:

@@ -86,7 +86,7 @@ class _Order:
 
 def _can_merge(kernel: Kernel) -> bool:
     """A check must end before its indices are used, and a scatter's stores have no fixed place."""
-    return not kernel.may_raise and not kernel.scatters
+    return not kernel.may_raise and not kernel.is_ordered
 
 
 def _merged(first: Kernel, second: Kernel) -> Kernel | None:

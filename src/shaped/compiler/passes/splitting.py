@@ -12,7 +12,7 @@ def split_reductions(actions: Sequence[Action], count: Callable[[Kernel], int]) 
     """Expects each reducing kernel to have one reduction, followed only by steps on its result."""
     result: list[Action] = []
     for action in actions:
-        reduces = isinstance(action, Kernel) and action.reduced and not action.scatters
+        reduces = isinstance(action, Kernel) and action.reduced and not action.is_ordered
         result += _split(action, count(action)) if isinstance(action, Kernel) and reduces else [action]
     return result
 

@@ -1,0 +1,96 @@
+"""An elementwise kernel whose loads lie across its stores, in squares that are turned in registers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value
+from shaped.compiler.codegen.symbol import memory_type
+from shaped.compiler.cpu.loops import anonymous, start
+from shaped.compiler.cpu.transposition import Transposition
+from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.nests import Nest, Sizes
+from shaped.core.device import numpy_dtype
+
+MOST_LANES = 16
+
+
+@dataclass(frozen=True)
+class Squares:
+    """The loads at `turned` are contiguous along the last loop but one. A unit is `lanes` turns of that loop."""
+
+    nest: Nest
+    turned: Sizes
+    lanes: int
+
+    @classmethod
+    def plan(cls, kernel: Kernel, vector_bytes: int) -> Squares | None:
+        nest, last = kernel.nest, len(kernel.nest.extents) - 1
+        if kernel.reduced or last < 1 or any(step.is_indirect for step in nest.steps):
+            return None
+        turned = {
+            at: x for at, x in enumerate(nest.steps) if x.buffer and x.strides and abs(x.strides[last]) > 1
+        }
+        shared = [
+            x
+            for x in range(last)
+            if all(y.kind == "load" and (y.strides or ())[x] == 1 for y in turned.values())
+        ]
+        if not turned or not shared:
+            return None
+        lanes = min(MOST_LANES, 8 * vector_bytes // max(step.dtype.bits for step in turned.values()))
+        sides = nest.extents[shared[0]], nest.extents[last]
+        # The last square of a side overlaps the one before, which an update in place cannot do.
+        if min(sides) < lanes or (kernel.reads & kernel.writes and any(side % lanes for side in sides)):
+            return None
+        order = sorted(range(last), key=lambda loop: loop == shared[0])
+        return cls(anonymous(nest).reordered([*order, last]), tuple(turned), lanes)
+
+    @property
+    def accesses(self) -> int:
+        return len(self.nest.all_strides)
+
+    @property
+    def _units(self) -> Sizes:
+        *outer, height, _ = self.nest.extents
+        return (*outer, -(-height // self.lanes))
+
+    @property
+    def grid(self) -> int:
+        return math.prod(self._units)
+
+    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+        (extents, steps), lanes, last = self.nest, self.lanes, len(self.nest.extents) - 1
+        first, flag = start(code, self.nest, addresses, len(extents), last)
+        vectors = {at: Type(memory_type(numpy_dtype(steps[at].dtype)), lanes) for at in self.turned}
+        rooms = {at: code.reserve(vector.scalar, lanes * lanes) for at, vector in vectors.items()}
+
+        def within(index: Index, loop: int) -> Index:
+            return code.intrinsic("smin", as_value(index), as_value(extents[loop] - lanes))
+
+        def unit(number: Index) -> None:
+            *outer, band = code.unflatten(number, self._units)
+            origin = first.at(dict(enumerate([*outer, within(code.scale(band, lanes), last - 1)])))
+
+            def square(column: Index) -> None:
+                corner = origin.at({last: within(column, last)})
+                for at, vector in vectors.items():
+                    stride = (steps[at].strides or ())[last]
+                    code.invoke(Transposition(vector), corner.addresses[at], stride, rooms[at], lanes)
+
+                def line(row: Index) -> None:
+                    point = corner.at({last - 1: row}, lanes)
+                    for at, vector in vectors.items():
+                        held = code.load(
+                            vector, code.offset(rooms[at], vector.scalar, code.scale(row, lanes))
+                        )
+                        point.values[at] = point.lanes(lanes).from_memory(held, numpy_dtype(steps[at].dtype))
+                    point.store_all()
+
+                code.each((0, lanes, 1), line)
+
+            code.each((0, extents[last], lanes), square)
+
+        code.each((begin, end, 1), unit)
+        return code.convert("trunc", code.load(Type("i8"), flag), BIT)
