@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from shaped import data as data
     from shaped import distributed as distributed
@@ -21,7 +23,10 @@ else:
         api = import_module("shaped.api")
         globals().update({public: getattr(api, public) for public in api.__all__}, __all__=api.__all__)
         if name not in globals():
-            raise AttributeError(f"module 'shaped' has no attribute {name!r}")
+            instead = import_module("shaped.spellings").FUNCTIONS.get(name)
+            raise AttributeError(
+                f"module 'shaped' has no attribute {name!r}" + (f": use {instead}" if instead else "")
+            )
         return globals()[name]
 
     def __dir__() -> list[str]:

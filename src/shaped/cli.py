@@ -5,12 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from shaped import __version__
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 0 for a clean program, 1 if it has errors, and 2 if it could not be checked."""
     parser = argparse.ArgumentParser(
         prog="shaped", description="Check the shapes of a program before it runs."
     )
+    parser.add_argument("--version", action="version", version=f"shaped {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser(
         "check",

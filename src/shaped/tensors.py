@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Never, NoReturn, TypeVar, TypeVa
 import numpy as np
 from numpy.typing import NDArray
 
+from shaped import spellings
 from shaped.autograd.backward import backward
 from shaped.core.conversion import to_numpy
 from shaped.core.device import Device
@@ -450,3 +451,5 @@ class Tensor(Value, Generic[DT, *Dims]):
 
 
 wrap_as(Tensor)
+for _name, _instead in spellings.METHODS.items():
+    setattr(Tensor, _name, spellings.missing("Tensor", _name, _instead))

@@ -5,6 +5,7 @@ import pytest
 
 import shaped as sh
 from benchmarks import peers, workloads
+from shaped.compiler.cpu import constants
 from shaped.compiler.cpu.slices import Cut
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Step
@@ -70,3 +71,18 @@ def test_kernels_that_mix_rows_are_not_cut_by_rows(threads):
 def test_training_steps_match_pytorch(threads, work):
     ours, theirs = peers.Shaped().prepare(work), peers.Torch().prepare(work)
     np.testing.assert_allclose([ours().item() for _ in range(4)], [theirs().item() for _ in range(4)], 2e-4)
+
+
+def test_packed_weights_are_shared_follow_training_and_go_with_their_array():
+    layer = sh.nn.Linear(200, 128)
+    optimizer = sh.optim.SGD(layer.parameters(), lr=0.1)
+    train = sh.jit(lambda x: optimizer.step(layer(x).square().mean().backward()))
+    infer, before = sh.jit(sh.no_grad()(lambda x: layer(x))), set(constants._copies)
+    for _ in range(3):
+        for batch in (48, 96, 144):
+            x = sh.normal((batch, 200))
+            found = infer(x).numpy()
+            wanted = x.numpy() @ np.transpose(layer.weight.tolist()) + layer.bias.tolist()
+            np.testing.assert_allclose(found, wanted, atol=1e-4)
+        assert [len(constants._copies[key]) for key in constants._copies.keys() - before] == [1]
+        train(x)

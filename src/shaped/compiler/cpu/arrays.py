@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shaped.compiler.cpu.constants import has_copies
 from shaped.compiler.ir.nests import Sizes, dense_strides
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
@@ -35,6 +36,8 @@ def allocator(signature: Signature, strides: Sizes) -> Callable[[], NDArray[Any]
 
 def is_ready(array: NDArray[Any], private: bool) -> bool:
     if not array.flags.c_contiguous or (array.nbytes >= ALIGNED_FROM and array.ctypes.data % ALIGNMENT):
+        return False
+    if private and has_copies(array):
         return False
     if not private or array.base is None:
         return not private or (array.flags.owndata and array.flags.writeable)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shaped.compiler.backend import Launch, Timing
 from shaped.compiler.cpu import pool
 from shaped.compiler.cpu.arrays import aligned_bytes
+from shaped.compiler.cpu.constants import copies_of
 from shaped.compiler.cpu.engine import compile_routines
 from shaped.compiler.cpu.grouping import plan_stages
 from shaped.compiler.cpu.machine import host
@@ -54,18 +55,16 @@ class Executable:
             x.routine for each in planned if isinstance(each, Stage) for x in each.calls
         )
 
-        # Slots among the bases: the passed and bound buffers, the arena, the packed constants, and 0.
+        # Slots among the bases: the passed and bound buffers, the arena, each packed constant, and 0.
         given = [*passed, *bound]
-        self._arena_slot = len(given)
+        self._packings = [stage.calls[0] for stage in prepared]
+        packed = [call.addresses[1].buffer for call in self._packings]
         used = [[x for x in _buffers(part) if x.role == "temporary"] for part in self._parts]
         temporaries, self.scratch_bytes = plan_arena(used)
-        targets = [call.addresses[1].buffer for stage in prepared for call in stage.calls]
-        packed, self._packed_bytes = plan_arena([[buffer for buffer in targets if buffer]])
         self._places: dict[Buffer | None, tuple[int, int]] = {
             **{buffer: (slot, 0) for slot, buffer in enumerate(given)},
-            **{buffer: (self._arena_slot, offset) for buffer, offset in temporaries.items()},
-            **{buffer: (self._arena_slot + 1, offset) for buffer, offset in packed.items()},
-            None: (self._arena_slot + 2, 0),
+            **{buffer: (len(given), offset) for buffer, offset in temporaries.items()},
+            **{buffer: (slot, 0) for slot, buffer in enumerate([*packed, None], len(given) + 1)},
         }
         encoded = [
             encode(part, self._threads, self._code, self._places) if isinstance(part, Stage) else []
@@ -77,9 +76,6 @@ class Executable:
         )
         self._is_parallel = any(words[2] > 1 for words in encoded if words)
         self._has_host_calls = any(isinstance(part, HostCall) for part in self._parts)
-        self._packed_from_slots = [self._places[stage.calls[0].addresses[0].buffer][0] for stage in prepared]
-        self._packed = aligned_bytes(0)
-        self._packed_from: list[Array] = []
 
     def bind(self, arrays: Sequence[Array]) -> Launch:
         global _shared_arena
@@ -87,16 +83,16 @@ class Executable:
         if not own_arena and self.scratch_bytes > _shared_arena.size:
             cell.forget_all_bindings()
             _shared_arena = aligned_bytes(self.scratch_bytes)
-        self._prepare(arrays)
+        packed = self._packed(arrays)
         if own_arena:
             return partial(self._launch_in_parts, list(arrays), [])
-        context = self._context(arrays, _shared_arena, 0, len(self._parts))
+        context = self._context([*arrays, _shared_arena, *packed], 0, len(self._parts))
         return partial(pool.runner(), ctypes.cast(context, ctypes.c_void_p))
 
     def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
-        self._prepare(bound)
         arena = aligned_bytes(self.scratch_bytes)
-        launches = [self._part(bound, arena, number, number + 1) for number in range(len(self._parts))]
+        arrays = [*bound, arena, *self._packed(bound)]
+        launches = [self._part(arrays, number, number + 1) for number in range(len(self._parts))]
         seconds = np.zeros((PROFILE_RUNS, len(launches)))
         for run in range(PROFILE_RUNS):
             for number, launch in enumerate(launches):
@@ -109,28 +105,31 @@ class Executable:
             for part, median in zip(self._parts, np.median(seconds, 0).tolist(), strict=True)
         ]
 
-    def _prepare(self, bound: Sequence[Array]) -> None:
-        """Pack the constants, unless they are the very arrays that were packed last."""
-        sources = [bound[slot - len(self._passed)] for slot in self._packed_from_slots]
-        if list(map(id, sources)) == list(map(id, self._packed_from)):
-            return
-        # Holding the sources keeps other programs from updating them in place, once those look again.
-        cell.bindings.clear()
-        self._packed, self._packed_from = aligned_bytes(self._packed_bytes), []
-        context = self._context(bound, self._packed, len(self._parts), len(self._borders) - 1)
-        context[Context.PASSED] = 0
-        pool.runner()(ctypes.cast(context, ctypes.c_void_p), ())
-        self._packed_from = sources
+    def _packed(self, bound: Sequence[Array]) -> list[Array]:
+        """The packed constants. Those that no program has packed yet are made now."""
+        packed = []
+        for number, (routine, (source, target), _, _) in enumerate(self._packings, len(self._parts)):
+            copies = copies_of(bound[self._places[source.buffer][0] - len(self._passed)])
+            if (routine, source.offset) not in copies:
+                # A program that updates the source in place must look again, and find that it has copies.
+                cell.bindings.clear()
+                assert target.buffer is not None
+                copy = aligned_bytes(target.buffer.bytes)
+                context = self._context([*bound, *[copy] * (1 + len(self._packings))], number, number + 1)
+                context[Context.PASSED] = 0
+                pool.runner()(ctypes.cast(context, ctypes.c_void_p), ())
+                copies[routine, source.offset] = copy
+            packed.append(copies[routine, source.offset])
+        return packed
 
-    def _context(
-        self, bound: Sequence[Array], arena: Array, first: int, end: int
-    ) -> ctypes.Array[ctypes.c_int64]:
+    def _context(self, arrays: Sequence[Array], first: int, end: int) -> ctypes.Array[ctypes.c_int64]:
+        """For stages `first` to `end`, with the `arrays` of all slots after the passed ones."""
         header = [
             pool.pool_of(self._threads) if self._is_parallel else 0,
             self._borders[first],
             self._borders[end],
         ]
-        bases = [array.ctypes.data for array in (*bound, arena, self._packed)]
+        bases = [array.ctypes.data for array in arrays]
         words = [*header, len(self._passed), *[0] * len(self._passed), *bases, 0]
         return (ctypes.c_int64 * len(words))(*words)
 
@@ -144,29 +143,28 @@ class Executable:
 
     def _in_parts(self, bound: Sequence[Array]) -> _Parts:
         arena, first, launches = aligned_bytes(self.scratch_bytes), 0, []
+        arrays = [*bound, arena, *self._packed(bound)]
         for _, run in groupby(self._parts, lambda part: part if isinstance(part, HostCall) else None):
             end = first + len(list(run))
-            launches.append(self._part(bound, arena, first, end))
+            launches.append(self._part(arrays, first, end))
             first = end
         return arena, launches
 
-    def _part(self, bound: Sequence[Array], arena: Array, first: int, end: int) -> Launch:
+    def _part(self, arrays: Sequence[Array], first: int, end: int) -> Launch:
         """A run of stages, or one host call."""
         call = self._parts[first]
         if isinstance(call, Stage):
-            return partial(
-                pool.runner(), ctypes.cast(self._context(bound, arena, first, end), ctypes.c_void_p)
-            )
+            return partial(pool.runner(), ctypes.cast(self._context(arrays, first, end), ctypes.c_void_p))
 
         in_arena = {
-            position: self._array(view, {self._arena_slot: arena})
+            position: self._array(view, dict(enumerate(arrays, len(self._passed))))
             for position, view in enumerate((*call.inputs, call.output))
             if view.buffer.role == "temporary"
         }
 
         def launch(passed: tuple[Array, ...]) -> bool:
             *given, output = [
-                in_arena[position] if position in in_arena else self._array(view, (*passed, *bound))
+                in_arena[position] if position in in_arena else self._array(view, (*passed, *arrays))
                 for position, view in enumerate((*call.inputs, call.output))
             ]
             # The kernel may keep its arguments, and these are about to be overwritten.

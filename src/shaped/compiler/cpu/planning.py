@@ -222,6 +222,7 @@ class _ProductPlan:
         side, nest, kept, panels = self.sides[which], self._nest, self._kernel.kept, self._panels[which]
         strides = nest.steps[side.step].strides or ()
         blocks = -(-self._pack_tasks(which, self._threads) // self._batches)
+        per_block = self._per_block if which == self._blocked else -(-panels.count // blocks)
         return Pack(
             register_type(numpy_dtype(self._dtype)),
             self._lanes,
@@ -229,7 +230,8 @@ class _ProductPlan:
             panels,
             nest.extents[kept:],
             tuple([strides[loop] for loop in (*self._batch, *side.loops)]) + strides[kept:],
-            self._per_block if which == self._blocked else -(-panels.count // blocks),
+            # With no gaps between blocks, one copy of a constant serves programs of every batch size.
+            1 if self.is_constant(which) and self.is_steady(side.step) else per_block,
         )
 
     def _pack_tasks(self, which: int, threads: int) -> int:

@@ -32,10 +32,11 @@ def created(
     call: str, shape: object, dtype: Chosen, requires_grad: bool, allowed: Allowed = ALL
 ) -> TensorType:
     """The type of a new tensor, f32 unless told otherwise."""
+    sizes = require_sizes(call, shape)
     chosen = f32 if dtype is None else require_dtype(call, dtype, allowed)
     if requires_grad and chosen.kind != "float":
         raise DTypeError(f"cannot call {call} with requires_grad for {chosen}: only floats have gradients")
-    return TensorType(chosen, require_sizes(call, shape))
+    return TensorType(chosen, sizes)
 
 
 def tensor(
