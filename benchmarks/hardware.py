@@ -20,7 +20,7 @@ CHAINS, STREAMS = 12, 4
 ATTEMPTS = 9
 
 
-def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int) -> float:
+def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int, attempts: int) -> float:
     """The least time in which every thread runs a function of `(memory of its own, count)`."""
     module, threads = Module(), sh.get_num_threads()
     code = module.function("probe", VOID, [POINTER, I64])
@@ -33,7 +33,7 @@ def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int)
         array.view("f4")[:] = 0.5
     best = math.inf
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(ATTEMPTS):
+        for _ in range(attempts):
             start = time.perf_counter()
             list(pool.map(lambda array: probe(array.ctypes.data, count), arrays))
             best = min(best, time.perf_counter() - start)
@@ -42,6 +42,10 @@ def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int)
 
 @cache
 def peak_flops() -> float:
+    return flops_now(ATTEMPTS)
+
+
+def flops_now(attempts: int = 1) -> float:
     """f32 operations a second on all threads, counting a multiply-add as two."""
     turns, width = 20_000_000, host().vector_bytes
 
@@ -56,7 +60,7 @@ def peak_flops() -> float:
             code.store(total, place)
 
     operations = sh.get_num_threads() * turns * CHAINS * 2 * width // 4
-    return operations / _best_seconds(emit, (CHAINS + 1) * width, turns)
+    return operations / _best_seconds(emit, (CHAINS + 1) * width, turns, attempts)
 
 
 @cache
@@ -80,7 +84,7 @@ def bandwidth(size: int) -> float:
         for each, total in enumerate(sums):
             code.store(total, code.offset(memory, "i8", each * stream))
 
-    return threads * passes * stream * STREAMS / _best_seconds(emit, stream * STREAMS, passes)
+    return threads * passes * stream * STREAMS / _best_seconds(emit, stream * STREAMS, passes, ATTEMPTS)
 
 
 def floor_seconds(jitted: Any) -> float:

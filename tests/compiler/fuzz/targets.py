@@ -26,7 +26,7 @@ def assembly(target, seeds):
     modules = [runtime_module(target.is_x86, 24, 16)]
 
     def keep(routines):
-        modules.append(engine.module_of(dict.fromkeys(routines)))
+        modules.append(engine.module_of(dict.fromkeys(routines), target))
         raise _Generated
 
     host = machine.host

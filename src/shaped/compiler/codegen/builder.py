@@ -83,9 +83,10 @@ class Subroutine(Protocol):
 
 
 class Module:
-    """Functions that are compiled together."""
+    """Functions that are compiled together, for a processor with these `features` in LLVM's spelling."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: str = "") -> None:
+        self.features = frozenset(features.split(","))
         self.declarations: dict[str, str] = {}
         self.functions: list[Function] = []
         self.subroutines: dict[Subroutine, str] = {}
@@ -223,6 +224,18 @@ class Function:
         if own == 1:
             return self.pack([value, *[filler] * (width - 1)])
         return self.shuffle(value, [min(lane, own) for lane in range(width)], self.splat(filler, own))
+
+    def by_register(self, lanes: int, function: Callable[..., Value], *vectors: Value) -> Value:
+        """`function` of each `lanes` lanes in turn, for instructions that take one whole register."""
+        width = vectors[0].type.width
+        result = Value(vectors[0].type, "poison")
+        for first in range(0, width, lanes):
+            part = function(*[self.shuffle(each, range(first, first + lanes)) for each in vectors])
+            spread = self.shuffle(part, [lane % lanes for lane in range(width)])
+            result = self.shuffle(
+                result, [x + width * (first <= x < first + lanes) for x in range(width)], spread
+            )
+        return result
 
     def shuffle(self, left: Value, positions: Sequence[int], right: Value | None = None) -> Value:
         """The lanes at `positions` of `left` followed by `right`."""

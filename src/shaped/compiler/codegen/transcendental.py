@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shaped.compiler.codegen.builder import Value
+from shaped.compiler.codegen.builder import I32, Type, Value, constant
 from shaped.compiler.codegen.symbol import F32, F64, Symbol
 
 # What ln 2 and pi/2 lose when rounded to f64.
@@ -64,6 +64,16 @@ def _power_of_two(n: Symbol) -> Symbol:
 
 def _scaled(x: Symbol, n: Symbol) -> Symbol:
     """`x * 2**n`, overflowing and underflowing as it should."""
+    code = x.lanes.code
+    if "+avx512f" in code.module.features and x.dtype == F32 and not x.lanes.width % 16:
+        every_lane, usual_rounding = constant(Type("i16"), -1), constant(I32, 4)
+
+        def scale(a: Value, b: Value) -> Value:
+            return code.call(
+                "llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, a, every_lane, usual_rounding
+            )
+
+        return x.like(code.by_register(16, scale, x.value, n.value))
     half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
     return x * _power_of_two(half) * _power_of_two(n - half)
 

@@ -50,7 +50,7 @@ def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Native]:
     found = {routine: _compiled.get(routine) for routine in routines}
     missing = [routine for routine, native in found.items() if native is None]
     if missing:
-        engine = _load_interruptibly(module_of(missing))
+        engine = _load_interruptibly(module_of(missing, host()))
         for number, routine in enumerate(missing):
             found[routine] = _compiled[routine] = Native(
                 engine.get_function_address(f"routine{number}"), engine
@@ -58,8 +58,8 @@ def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Native]:
     return {routine: native for routine, native in found.items() if native}
 
 
-def module_of(routines: Iterable[Routine]) -> Module:
-    module = Module()
+def module_of(routines: Iterable[Routine], machine: Machine) -> Module:
+    module = Module(machine.features)
     for number, routine in enumerate(routines):
         code = module.function(f"routine{number}", I64, [POINTER, I64, I64])
         table, begin, end = code.parameters

@@ -116,7 +116,6 @@ class _ProductPlan:
             self._blocked,
             self._per_block,
             prefetches,
-            self._distant(),
         )
 
     def is_steady(self, position: int) -> bool:
@@ -159,26 +158,6 @@ class _ProductPlan:
         )
         units = panels // pack.per_block
         return Call(pack, (source, self._addresses[position]), units, units)
-
-    def _distant(self) -> tuple[int, ...]:
-        operands, column = [side.step for side in self.sides], self.sides[1].loops[-1]
-        others = {
-            step.buffer: at
-            for at, step in enumerate(self._nest.steps)
-            if step.buffer
-            and step.strides
-            and step.strides[column] == 1
-            and at not in operands
-            and not step.params
-        }
-        import os
-
-        if os.environ.get("NOPF"):
-            return ()
-        least = self._machine.cache_bytes // 4
-        return tuple(
-            [at for buffer, at in others.items() if buffer.bytes >= least and buffer.role != "scratch"]
-        )
 
     def _room(self, which: int) -> int:
         pack = self.packs.get(which)

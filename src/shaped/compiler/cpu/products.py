@@ -41,8 +41,6 @@ class Product:
     blocked: int
     per_block: int
     prefetches: bool
-    # Accesses of the epilogue whose buffers are too large to be in the cache.
-    distant: Sizes
 
     @property
     def accesses(self) -> int:
@@ -168,30 +166,12 @@ class _Emitter:
             self.code.invoke(tile, rows.address, columns.address, self.spill, ahead)
 
         corner = point.at(rows.indices | columns.indices)
-        self._prefetch_epilogue(corner)
 
         def of_width(width: int) -> None:
             self.panels[0].by_size(self.code, rows.start, lambda height: accumulate(height, width))
             self._epilogue(corner, rows.start, width)
 
         self.panels[1].by_size(self.code, columns.start, of_width)
-
-    def _prefetch_epilogue(self, corner: Point) -> None:
-        """Ask for the lines that the epilogue reads and writes, which lie too far apart for the CPU to foresee."""
-        nest, rows, columns = self.product.nest, self.rows.side, self.columns.side
-        wanted = {at: nest.steps[at] for at in self.product.distant}
-
-        def line(row: Index) -> None:
-            for position, step in wanted.items():
-                size, strides = step.dtype.bits // 8, step.strides or ()
-                first = self.code.offset(
-                    corner.addresses[position], "i8", self.code.scale(row, strides[rows.loops[-1]] * size)
-                )
-                for ahead in range(0, columns.tile * size, ALIGNMENT):
-                    self.code.prefetch(self.code.offset(first, "i8", ahead))
-
-        if wanted:
-            self.code.each((0, rows.tile, 1), line)
 
     def _epilogue(self, corner: Point, first_row: Index, width: int) -> None:
         code, lanes, rows, columns = self.code, self.product.lanes, self.rows.side, self.columns.side
