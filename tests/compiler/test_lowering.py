@@ -90,3 +90,14 @@ def test_running_sums_are_generated(axis):
     compiled = sh.jit(lambda x: x.flip(0).cumsum(axis))
     np.testing.assert_allclose(compiled(x).numpy(), x.numpy()[::-1].cumsum(axis, float), 1e-6, 1e-5)
     assert "not compiled" not in compiled.explain()
+
+
+@pytest.mark.parametrize("dtype", [sh.bf16, sh.f16])
+@pytest.mark.parametrize("rows, depth, columns", [(20, 8, 48), (37, 67, 21), (9, 5001, 17)])
+def test_half_precision_products_round_only_their_result(dtype, rows, depth, columns):
+    """Small whole numbers add up exactly in f32, in any order."""
+    x, y = (sh.randint(-9, 10, shape) for shape in ((rows, depth), (depth, columns)))
+    wanted = sh.tensor(x.numpy() @ y.numpy()).to_dtype(dtype).tolist()
+    x, y = x.to_dtype(dtype), y.to_dtype(dtype)
+    across = [sh.tensor(each.transpose().tolist(), dtype).transpose() for each in (x, y)]
+    assert sh.jit(sh.matmul)(x, y).tolist() == sh.jit(sh.matmul)(*across).tolist() == wanted

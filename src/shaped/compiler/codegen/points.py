@@ -19,6 +19,8 @@ from shaped.dtypes import integer_range
 # Lanes at most this far apart are read with one wide load and a shuffle.
 NEAR = 2
 
+_HALVES: tuple[Callable[[Symbol], Symbol], ...] = (lambda bits: bits << 16, lambda bits: bits >> 16 << 16)
+
 
 def loops_used(steps: Sequence[Step], kept: int) -> list[set[int]]:
     """For each step, the loops that its value depends on."""
@@ -169,6 +171,9 @@ class Reducer:
         lanes = point.lanes(total.type.width)
         running = Symbol(lanes, total, self.dtype)
         terms = [point.wide(each, point.width) for each in self.step.operands]
+        if self.step.kind == "product" and self.step.params:
+            low, high = ([half(x.view(np.uint32)).view(np.float32) for x in terms] for half in _HALVES)
+            terms = [low[0] * low[1] + high[0] * high[1]]
         if (
             len(terms) == 2
             and terms[0].dtype == self.dtype

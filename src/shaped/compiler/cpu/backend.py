@@ -11,7 +11,7 @@ from shaped.compiler.ir.kernels import Kernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.threads import get_num_threads
 
-__all__ = ["accepts", "allocator", "build", "is_ready", "product_layout", "split_count"]
+__all__ = ["accepts", "allocator", "build", "is_ready", "multiplies_pairs", "product_layout", "split_count"]
 
 build = Executable
 
@@ -23,6 +23,11 @@ BAND, MOST_BANDS = 64, 64
 def product_layout(nest: Nest, reduced: int) -> int | None:
     tiling = best_tiling(Kernel(nest, reduced), host())
     return tiling.columns.loops[-1] if tiling else None
+
+
+def multiplies_pairs() -> bool:
+    """Intel's processors have the instruction too, but run it no faster than two multiply-adds."""
+    return host().name.startswith("znver") and "+avx512bf16" in host().features.split(",")
 
 
 def accepts(merged: Kernel, first: Kernel) -> bool:

@@ -162,6 +162,7 @@ class _Emitter:
                 self.depth.extents,
                 (singles, vectors),
                 self.product.prefetches,
+                bool(self.product.nest.steps[self.position].params),
             )
             self.code.invoke(tile, rows.address, columns.address, self.spill, ahead)
 

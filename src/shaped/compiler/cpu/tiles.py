@@ -33,6 +33,7 @@ class Tile:
     depth: Sizes
     strides: tuple[Sizes, Sizes]
     prefetches: bool
+    in_pairs: bool
     parameters = (POINTER,) * 4
 
     @property
@@ -70,6 +71,12 @@ class Tile:
         whole = extent - extent % together
         return run(whole, code.fold((0, whole, together), carried, run), extent - whole)
 
+    def _multiply_add(self, code: Function, first: Value, second: Value, total: Value) -> Value:
+        if not self.in_pairs:
+            return code.intrinsic("fmuladd", first, second, total)
+        halves = [code.convert("bitcast", each, Type("bfloat", 32)) for each in (first, second)]
+        return code.call("llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *halves)
+
     def _turn(self, code: Function, singles: Value, vectors: Value, carried: list[Value]) -> list[Value]:
         (scalar, lanes), (*totals, ahead) = self.vector, carried
         loaded, following = [], list[Value]()
@@ -83,7 +90,7 @@ class Tile:
                 code.load(Type(scalar), code.offset(singles, scalar, row * self.row_stride)), lanes
             )
             for part in loaded:
-                following.append(code.intrinsic("fmuladd", single, part, totals[len(following)]))
+                following.append(self._multiply_add(code, single, part, totals[len(following)]))
         if self.prefetches:
             code.prefetch(ahead)
             ahead = code.offset(ahead, "i8", ALIGNMENT)

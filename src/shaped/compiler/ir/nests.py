@@ -49,7 +49,8 @@ class Step(NamedTuple):
     - apply: the elementwise `op`.
     - reduce: operand 0 combined over the reduced loops by NumPy's function named `params[0]`. With a
       second parameter it is the running result, which is stored at every point.
-    - product: the sum of operand 0 times operand 1 over the reduced loops.
+    - product: the sum of operand 0 times operand 1 over the reduced loops. With a parameter, the bits of
+      each operand are two bf16, and both products count.
     """
 
     kind: Literal["number", "position", "load", "store", "apply", "reduce", "product"]

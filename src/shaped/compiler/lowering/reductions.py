@@ -1,18 +1,21 @@
 """Sums, extremes and products as kernels with reduced loops."""
 
+import math
 from collections.abc import Sequence
 
 from shaped.compiler.backend import Backend
 from shaped.compiler.graph import Node
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts, dense_strides
 from shaped.compiler.lowering import views
+from shaped.compiler.lowering.halves import paired
 from shaped.compiler.lowering.values import Emitter, axis_order, dense_view, loaded, number
-from shaped.dtypes import DType, accumulator
+from shaped.dtypes import DType, accumulator, bf16
 from shaped.ops import reduction
 from shaped.ops.elementwise import CAST, MUL
 
 # From this many reads of each element, copying an operand to a better layout pays.
 REREAD_FROM = 8
+FEWEST_PAIRED = 8
 
 COMBINERS = {
     reduction.SUM: "add",
@@ -53,41 +56,61 @@ def running_sum(out: Emitter, node: Node, value: Nest) -> Nest:
 
 def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend) -> Nest:
     *labels, made = node.params
-    shapes, result = [each.signature.shape for each in node.inputs], node.signature
+    result, wide = node.signature, accumulator(node.signature.dtype)
     if not values[0].size:
         return number(0, result.dtype, result.size)
-    sizes = dict(zip(labels[0] + labels[1], shapes[0] + shapes[1], strict=True))
-    order = [*made, *[label for label in labels[0] if label not in made]]
-    grid, wide = tuple([sizes[label] for label in order]), accumulator(result.dtype)
+    sizes = dict(zip(labels[0] + labels[1], [n for x in node.inputs for n in x.signature.shape], strict=True))
+    summed = [label for label in labels[0] if label not in made]
+    order = [*made, *summed]
+
+    def sizes_of(some: Sequence[int]) -> Sizes:
+        return tuple([sizes[label] for label in some])
 
     def spread(operands: Sequence[Nest]) -> list[Nest]:
+        axes = [[own.index(x) if x in own else None for x in order] for own in labels]
         return [
-            out.viewed(
-                views.arranged, value, shape, [own.index(x) if x in own else None for x in order], grid
-            )
-            for value, shape, own in zip(operands, shapes, labels, strict=True)
+            out.viewed(views.arranged, value, sizes_of(own), places, sizes_of(order))
+            for value, own, places in zip(operands, labels, axes, strict=True)
         ]
 
-    def product(operands: Sequence[Nest]) -> tuple[Nest, int]:
-        return _reducing(out, spread(operands), grid, Step("product", wide), result.size)
+    def product(operands: Sequence[Nest], *params: str) -> tuple[Nest, int, int | None]:
+        """The nest, its number of kept loops, and the one of them that tiles want innermost."""
+        nest, kept = _reducing(
+            out, spread(operands), sizes_of(order), Step("product", wide, params=params), result.size
+        )
+        in_memory = all(each.is_load for each in operands)
+        return nest, kept, backend.product_layout(nest, len(nest.extents) - kept) if in_memory else None
 
-    if cuts(grid)[0] == result.size:
-        return out.combined(spread(values), grid, Step("apply", result.dtype, op=MUL))
-    nest, kept = product(values)
-    innermost = (
-        backend.product_layout(nest, len(nest.extents) - kept) if all(x.is_load for x in values) else None
-    )
-    if wide is not result.dtype:
-        widened = [_cast(value, wide) for value in values]
-        nest, kept = product(widened if innermost is None else [*map(out.in_memory, widened)])
-        if innermost is not None:
-            innermost = backend.product_layout(nest, len(nest.extents) - kept)
+    if math.prod(sizes_of(summed)) == 1:
+        return out.combined(spread(values), sizes_of(order), Step("apply", result.dtype, op=MUL))
+    nest, kept, innermost = product(values)
+    longest = max(summed, key=sizes.__getitem__)
+    if (
+        innermost is not None
+        and result.dtype is bf16
+        and backend.multiplies_pairs()
+        and sizes[longest] >= FEWEST_PAIRED
+    ):
+        copies = [
+            out.once(paired, value, sizes_of(own), own.index(longest))
+            for value, own in zip(values, labels, strict=True)
+        ]
+        sizes[longest] = -(-sizes[longest] // 2)
+        nest, kept, innermost = product(copies, "pairs")
+    elif wide is not result.dtype:
+        nest, kept, innermost = product(
+            [_cast(x, wide) if innermost is None else out.once(_widened, x) for x in values]
+        )
     if innermost is None:
         layout = nest.memory_order(range(kept))
         nest = _with_small_operands_along(out, nest, layout[-1]) if layout else nest
     else:
         layout = sorted(range(kept), key=lambda loop: loop == innermost)
     return out.stored(_cast(nest, result.dtype), layout, len(nest.extents) - kept)
+
+
+def _widened(out: Emitter, value: Nest) -> Nest:
+    return out.in_memory(_cast(value, accumulator(value.steps[-1].dtype)))
 
 
 def _with_small_operands_along(out: Emitter, nest: Nest, innermost: int) -> Nest:

@@ -89,6 +89,16 @@ class Emitter:
     def __init__(self) -> None:
         self.actions: list[Action] = []
         self.line = ""
+        self._copies: dict[tuple[Any, ...], Nest] = {}
+
+    def once(self, copy: Callable[..., Nest], value: Nest, *params: Any) -> Nest:
+        """`copy(self, value, *params)` of a load. All users of a buffer that is reused share one copy."""
+        source, key = value.steps[0].buffer, (copy, value, *params)
+        made = self._copies.get(key) or copy(self, value, *params)
+        if source and source.is_reused and made.steps[0].buffer:
+            self._copies[key] = made
+            made.steps[0].buffer.is_reused = True
+        return made
 
     def kernel(self, nest: Nest, reduced: int = 0, may_raise: bool = False) -> None:
         if nest.size:

@@ -42,11 +42,9 @@ def _split(kernel: Kernel, wanted: int) -> list[Kernel]:
         return replace(kernel, nest=Nest(part.extents, (*part.steps, store))).tidied()
 
     outer = nest.moved([*nest.moves(range(kept)), Move(parts + bool(rest), by=0)])
-    body = Body()
+    body, combiner = Body(), reduction.params if reduction.kind == "reduce" else ("add",)
     loaded = body.add(Step("load", reduction.dtype, buffer=partials, strides=(*layout, results)))
-    renumbered = [
-        body.add(Step("reduce", reduction.dtype, (loaded,), params=reduction.params or ("add",)))
-    ] * (end + 1)
+    renumbered = [body.add(Step("reduce", reduction.dtype, (loaded,), params=combiner))] * (end + 1)
     for step in outer.steps[end + 1 :]:
         renumbered.append(body.add(step, renumbered))
     total = replace(kernel, nest=Nest(outer.extents, body.steps), reduced=1).tidied()
