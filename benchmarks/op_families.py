@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ROUND_SECONDS = 0.01
-ROUNDS = 7
+ROUNDS, TURNS = 3, 3
 
 
 class Case(NamedTuple):
@@ -246,10 +246,12 @@ def main() -> None:
     environment = os.environ | dict.fromkeys(
         ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(options.threads)
     )
-    ours, theirs = (
+    # The libraries take turns, and each case counts with its best time, because a machine's speed drifts.
+    runs = [
         json.loads(subprocess.check_output([sys.executable, *sys.argv, "--worker", worker], env=environment))
-        for worker in ("shaped", "torch")
-    )
+        for worker in ("shaped", "torch") * TURNS
+    ]
+    ours, theirs = np.min(runs[::2], 0), np.min(runs[1::2], 0)
     print(f"{'':34}{'small':^27}{'large':^27}\n{'':34}" + f"{'torch us':>11}{'eager':>8}{'jit':>8}" * 2)
     for case, times, baselines in zip(filter(chosen, cases(None)), ours, theirs, strict=True):
         cells = (

@@ -57,10 +57,10 @@ def decoding(prompt: Sequence[int], count: int) -> Callable[[], list[int]]:
     start = model(torch.tensor([prompt]))
 
     def decode() -> list[int]:
-        start.past_key_values.crop(len(prompt))
         tokens = [start.logits[:, -1:].argmax(-1)]
         for _ in range(count):
             tokens.append(model(tokens[-1], past_key_values=start.past_key_values).logits.argmax(-1))
+        start.past_key_values.crop(-count)
         return [int(token) for token in tokens[1:]]
 
     return decode

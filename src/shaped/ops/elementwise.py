@@ -21,8 +21,8 @@ from shaped.ops.transfer import move
 from shaped.shapes import rules
 from shaped.shapes.requirements import require_fit
 
-# About how many times slower than generated code NumPy is, where that is enough to compile a large call.
-# It is slowest with half precision.
+# About how many times slower than generated code NumPy is, which is slowest with half precision.
+# Ops that it does well are compiled only at sizes that are worth sharing among threads.
 _SLOWEST = 32
 _SLOWNESS = {
     **dict.fromkeys(("where", "erf", "rem", "fmod", "floor_divide"), _SLOWEST),
@@ -43,7 +43,7 @@ def _elementwise(
 def _work(name: str, result: Signature, *arguments: object) -> int:
     types = [each.dtype for each in (result, *arguments) if isinstance(each, Signature)]
     is_narrow = any(accumulator(dtype) is not dtype for dtype in types)
-    return result.size * (_SLOWEST if is_narrow else _SLOWNESS.get(name, 0)) // _SLOWEST
+    return result.size * (_SLOWEST if is_narrow else _SLOWNESS.get(name, 1)) // _SLOWEST
 
 
 def scalar_like(call: str, value: Any, like: Signature) -> AnyTensor:

@@ -127,6 +127,9 @@ SCATTER = Op(
     "scatter",
     lambda x, *_: x,
     _scatter,
+    work=lambda result, x, index, values, axis, add: (
+        values.size // 8 if add or index.size > index.shape[axis] else 0
+    ),
     derivative=(_scatter_to_x, None, _scatter_to_values),
 )
 

@@ -27,6 +27,11 @@ def _with_shape(x: Signature, shape: Sizes, *_: object) -> TensorType:
     return TensorType(x.dtype, shape)
 
 
+def _copying(result: Signature, *arguments: object) -> int:
+    """NumPy copies as fast as one thread can, and each part takes a kernel of its own to compile."""
+    return result.size // (16 * max(2, sum(isinstance(each, Signature) for each in arguments)))
+
+
 def _slices(ranges: Ranges) -> tuple[slice, ...]:
     return tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges)
 
@@ -129,6 +134,7 @@ PLACE = Op(
     _with_shape,
     _place,
     widens=False,
+    work=_copying,
     derivative=lambda grad, out, x, shape, ranges, fill: take_ranges(grad, ranges),
 )
 WINDOWS = Op(
@@ -138,7 +144,9 @@ WINDOWS = Op(
     widens=False,
     derivative=lambda grad, out, x, axis, size, *steps: overlap_add(grad, axis, x.shape[axis], *steps),
 )
-CONCAT = _Concat("concat", _concat_type, lambda xp, *a: xp.concatenate(a[:-1], a[-1]), widens=False)
+CONCAT = _Concat(
+    "concat", _concat_type, lambda xp, *a: xp.concatenate(a[:-1], a[-1]), widens=False, work=_copying
+)
 # Its input only says on which device the result belongs.
 IOTA = Op("iota", lambda x, n: TensorType(i64, (n,)), lambda xp, x, n: xp.arange(n, dtype=numpy_dtype(i64)))
 

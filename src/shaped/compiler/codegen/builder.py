@@ -184,7 +184,7 @@ class Function:
         self.call(names[subroutine], VOID, *map(as_value, arguments))
 
     def opaque(self, value: Value) -> Value:
-        """The same value, hidden from the analysis of loops, which takes long over many addresses."""
+        """The same value, never undefined, and hidden from the analysis of loops, which is slow on many addresses."""
         return self._emit(value.type, f"freeze {value}")
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:

@@ -117,9 +117,9 @@ class Symbol:
         if type == value.type:
             return Symbol(self.lanes, value, target)
         if value.type.is_float and not type.is_float:
-            # The plain conversion is undefined out of range.
-            name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{type.suffix}.{value.type.suffix}"
-            return Symbol(self.lanes, code.call(name, type, value), target)
+            # Out of range the result is some number or other, as in NumPy.
+            whole = code.convert("fptosi" if target.kind == "i" else "fptoui", value, type)
+            return Symbol(self.lanes, code.opaque(whole), target)
         if value.type.is_float:
             operation = "fpext" if target == F64 else "fptrunc"
         elif type.is_float:
