@@ -1,11 +1,13 @@
 """What this machine can do at best, measured with loops that do nothing else, and a workload's floor from it."""
 
 import ctypes
-import math
+import os
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Barrier
 from typing import Any
 
 import shaped as sh
@@ -21,7 +23,7 @@ ATTEMPTS = 9
 
 
 def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int, attempts: int) -> float:
-    """The least time in which every thread runs a function of `(memory of its own, count)`."""
+    """The least time in which all threads at once run a function of `(memory of its own, count)`."""
     module, threads = Module(), sh.get_num_threads()
     code = module.function("probe", VOID, [POINTER, I64])
     emit(code, Type("float", host().vector_bytes // 4))
@@ -31,13 +33,20 @@ def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int,
     arrays = [aligned_bytes(size) for _ in range(threads)]
     for array in arrays:
         array.view("f4")[:] = 0.5
-    best = math.inf
-    with ThreadPoolExecutor(threads) as pool:
+    cores, ready = sorted(os.sched_getaffinity(0)), Barrier(threads)
+
+    def run(number: int) -> list[float]:
+        os.sched_setaffinity(0, {cores[number % len(cores)]})
+        seconds = []
         for _ in range(attempts):
+            ready.wait()
             start = time.perf_counter()
-            list(pool.map(lambda array: probe(array.ctypes.data, count), arrays))
-            best = min(best, time.perf_counter() - start)
-    return best
+            probe(arrays[number].ctypes.data, count)
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    with ThreadPoolExecutor(threads) as pool:
+        return min(map(statistics.harmonic_mean, zip(*pool.map(run, range(threads)), strict=True)))
 
 
 @cache

@@ -24,7 +24,8 @@ def _split(kernel: Kernel, wanted: int) -> list[Kernel]:
     if parts < 2:
         return [kernel]
     # Equal parts need one kernel. Failing that, a second one takes what is left over.
-    parts = next((even for even in range(parts, parts // 2, -1) if not extent % even), parts)
+    nearby = [*range(parts, parts // 2, -1), *range(parts + 1, 2 * parts)]
+    parts = next((even for even in nearby if not extent % even), parts)
     length, rest = divmod(extent, parts)
     end = next(position for position, step in enumerate(nest.steps) if step.kind in ("reduce", "product"))
     reduction, results = nest.steps[end], math.prod(nest.extents[:kept])
