@@ -13,7 +13,7 @@ from shaped.compiler.cuda.device import device
 
 def test_a_missing_cupy_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(sh.DeviceError, match=r"without CuPy: pip install 'shaped-tensors\[cuda\]'"):
+    with pytest.raises(sh.DeviceError, match=r"without CuPy: install shaped's 'cuda' extra"):
         device.__wrapped__()
 
 

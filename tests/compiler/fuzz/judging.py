@@ -10,6 +10,7 @@ import shaped as sh
 from tests.compiler.fuzz import oracle
 from tests.compiler.fuzz.guard_pages import Fences
 from tests.compiler.fuzz.running import Run, precision, shaking, typical
+from tests.compiler.fuzz.thresholds import everything_large
 
 SHAKES = 16
 THREADS = (2, 1, 2, 3, 2, 8, 2)
@@ -20,6 +21,8 @@ def check(program):
     with np.errstate(all="ignore"), ExitStack() as stack:
         stack.callback(sh.set_num_threads, sh.get_num_threads())
         sh.set_num_threads(THREADS[program.seed % len(THREADS)])
+        if program.seed % 5 < 2:
+            stack.enter_context(everything_large())
         eager = Run(program)()
         _against_eager(program, eager)
         _against_torch(program, eager)

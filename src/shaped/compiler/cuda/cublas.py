@@ -31,7 +31,7 @@ def library() -> ctypes.CDLL:
         return ctypes.CDLL(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas").abs_path)
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
-            f"cannot multiply on 'cuda' without cuBLAS: pip install 'shaped-tensors[cuda]' ({error})"
+            f"cannot multiply on 'cuda' without cuBLAS: install shaped's 'cuda' extra ({error})"
         ) from None
 
 

@@ -39,7 +39,7 @@ def device() -> Device:
         library = import_module("cupy")
     except ImportError as error:
         raise DeviceError(
-            f"cannot use device 'cuda' without CuPy: pip install 'shaped-tensors[cuda]' ({error})"
+            f"cannot use device 'cuda' without CuPy: install shaped's 'cuda' extra ({error})"
         ) from None
     try:
         reason = None if library.cuda.runtime.getDeviceCount() else "none is visible"

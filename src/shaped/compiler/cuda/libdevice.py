@@ -34,5 +34,5 @@ def bitcode() -> bytes:
         return Path(import_module("cuda.pathfinder").find_bitcode_lib("device")).read_bytes()
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
-            f"cannot compile for 'cuda' without libdevice: pip install 'shaped-tensors[cuda]' ({error})"
+            f"cannot compile for 'cuda' without libdevice: install shaped's 'cuda' extra ({error})"
         ) from None
