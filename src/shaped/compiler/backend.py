@@ -41,6 +41,9 @@ class Backend(Protocol):
     def product_layout(self, nest: Nest, reduced: int) -> int | None:
         """The kept loop to store innermost, for a product of two loads; None to treat it as a plain sum."""
 
+    def scans(self) -> bool:
+        """Whether its kernels can store the running result of a reduction."""
+
     def multiplies_pairs(self) -> bool:
         """Whether a product of bf16 is faster on pairs of them than on f32."""
 

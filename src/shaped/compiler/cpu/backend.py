@@ -11,7 +11,16 @@ from shaped.compiler.ir.kernels import Kernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.threads import get_num_threads
 
-__all__ = ["accepts", "allocator", "build", "is_ready", "multiplies_pairs", "product_layout", "split_count"]
+__all__ = [
+    "accepts",
+    "allocator",
+    "build",
+    "is_ready",
+    "multiplies_pairs",
+    "product_layout",
+    "scans",
+    "split_count",
+]
 
 build = Executable
 
@@ -23,6 +32,10 @@ BAND, MOST_BANDS = 64, 64
 def product_layout(nest: Nest, reduced: int) -> int | None:
     tiling = best_tiling(Kernel(nest, reduced), host())
     return tiling.columns.loops[-1] if tiling else None
+
+
+def scans() -> bool:
+    return True
 
 
 def multiplies_pairs() -> bool:

@@ -1,14 +1,13 @@
 """Packed copies of arrays that seldom change. All programs share them, and each goes with its array."""
 
-from collections.abc import Hashable
 from weakref import finalize
 
 from shaped.core.device import Array
 
-_copies: dict[int, dict[Hashable, Array]] = {}
+_copies: dict[int, dict[object, Array]] = {}
 
 
-def copies_of(array: Array) -> dict[Hashable, Array]:
+def copies_of(array: Array) -> dict[object, Array]:
     """The array's packed copies by layout, to look up and add to. It must never change from now on."""
     if id(array) not in _copies:
         _copies[id(array)] = {}

@@ -9,7 +9,16 @@ from shaped.compiler.cuda.products import roles_of
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Nest
 
-__all__ = ["accepts", "allocator", "build", "is_ready", "multiplies_pairs", "product_layout", "split_count"]
+__all__ = [
+    "accepts",
+    "allocator",
+    "build",
+    "is_ready",
+    "multiplies_pairs",
+    "product_layout",
+    "scans",
+    "split_count",
+]
 
 build = Executable
 
@@ -20,6 +29,10 @@ TERMS_PER_LAUNCH = 64
 def product_layout(nest: Nest, reduced: int) -> int | None:
     roles = roles_of(Kernel(nest, reduced))
     return roles.columns[-1] if roles else None
+
+
+def scans() -> bool:
+    return False
 
 
 def multiplies_pairs() -> bool:

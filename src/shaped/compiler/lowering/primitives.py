@@ -12,7 +12,6 @@ from shaped.compiler.ir.kernels import HostCall, View, instructions
 from shaped.compiler.ir.nests import Nest, Step
 from shaped.compiler.lowering import indexing, reductions, views
 from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded, number
-from shaped.core.device import CPU
 from shaped.core.op import Op
 from shaped.dtypes import i64
 from shaped.ops import views as ops
@@ -38,7 +37,7 @@ _VIEWS: dict[Op, Callable[..., Nest | None]] = {
 _STRUCTURAL = {*_VIEWS, *reductions.COMBINERS, ops.PLACE, ops.CONCAT, ops.IOTA, CONTRACT, GATHER, SCATTER}
 
 
-def runs_on_host(node: Node) -> bool:
+def runs_on_host(node: Node, scans: bool = False) -> bool:
     """Whether a node has no generated form, or has a registered kernel that asks for the call."""
     if node.op is None:
         return False
@@ -47,7 +46,7 @@ def runs_on_host(node: Node) -> bool:
     if node.op.elementwise:
         dtypes = tuple([each.signature.dtype for each in node.inputs])
         return cost(node.op, node.params, dtypes, node.signature.dtype) is None
-    return node.op not in _STRUCTURAL and not (node.op is CUMSUM and node.signature.device is CPU)
+    return node.op not in _STRUCTURAL and not (scans and node.op is CUMSUM)
 
 
 class Lowering:
@@ -66,7 +65,7 @@ class Lowering:
         self._users = Counter(each for node in nodes for each in set(node.inputs))
         self._users.update(results)
         self._products = Counter(each for node in nodes if node.op is CONTRACT for each in node.inputs)
-        self._hosted = set(filter(runs_on_host, nodes))
+        self._hosted = {node for node in nodes if runs_on_host(node, backend.scans())}
         needed = self._needed_in_memory(nodes, results)
         self._values: dict[Node, Nest | Patches] = {node: loaded(view) for node, view in sources.items()}
         for node in nodes:

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from shaped.compiler.ir.kernels import Action, Kernel
 from shaped.compiler.ir.nests import Body, Buffer, Move, Nest, Step, dense_strides
+from shaped.dtypes import f32, f64
+from shaped.ops.elementwise import CAST
 
 
 def split_reductions(actions: Sequence[Action], count: Callable[[Kernel], int]) -> list[Action]:
@@ -44,8 +46,15 @@ def _split(kernel: Kernel, wanted: int) -> list[Kernel]:
 
     outer = nest.moved([*nest.moves(range(kept)), Move(parts + bool(rest), by=0)])
     body, combiner = Body(), reduction.params if reduction.kind == "reduce" else ("add",)
-    loaded = body.add(Step("load", reduction.dtype, buffer=partials, strides=(*layout, results)))
-    renumbered = [body.add(Step("reduce", reduction.dtype, (loaded,), params=combiner))] * (end + 1)
+    last = body.add(Step("load", reduction.dtype, buffer=partials, strides=(*layout, results)))
+    if reduction.dtype is f32 and reduction.params == ("add",):
+        # The parts are few, so adding them without further rounding costs nothing.
+        last = body.add(Step("apply", f64, (last,), CAST, (f64,)))
+        last = body.add(Step("reduce", f64, (last,), params=combiner))
+        last = body.add(Step("apply", f32, (last,), CAST, (f32,)))
+    else:
+        last = body.add(Step("reduce", reduction.dtype, (last,), params=combiner))
+    renumbered = [last] * (end + 1)
     for step in outer.steps[end + 1 :]:
         renumbered.append(body.add(step, renumbered))
     total = replace(kernel, nest=Nest(outer.extents, body.steps), reduced=1).tidied()
