@@ -33,6 +33,7 @@ SHARED_BYTES_PER_CYCLE = 128
 def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> list[Stage | HostCall]:
     users = Counter(buffer for action in actions for buffer in action.reads | action.writes)
     pending, planned = deque(actions), list[Stage | HostCall]()
+    shares: dict[Buffer, int] = {}
     while pending:
         first = pending.popleft()
         if isinstance(first, HostCall):
@@ -43,12 +44,12 @@ def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> li
         groups = [_Group(Cut(first, loop), ahead, machine, threads) for loop in range(first.kept) if ahead]
         best = max(groups, key=_Group.saving, default=None)
         if best is None or not best.saving():
-            planned += stages_of(first, machine, threads)
+            planned += stages_of(first, machine, threads, shares)
             continue
         for _ in range(len(best.before) + len(best.cuts) - 1 + len(best.after)):
             pending.popleft()
         pending.extendleft(reversed(best.after))
-        planned += [stage for kernel in best.before for stage in stages_of(kernel, machine, threads)]
+        planned += [stage for kernel in best.before for stage in stages_of(kernel, machine, threads, shares)]
         planned += best.stages(users)
     return without_repeated_packs(planned)
 

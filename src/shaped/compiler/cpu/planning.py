@@ -29,13 +29,17 @@ from shaped.core.device import numpy_dtype
 CACHE_LINE = 64
 
 
-def stages_of(kernel: Kernel, machine: Machine, threads: int) -> list[Stage]:
-    """The kernel's own stage, after those that pack its operands."""
+def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
+    """The kernel's own stage, after those that pack its operands.
+
+    `shares` has, and gains, the stride along which threads first divided an operand. Its update is divided
+    alike, so that each part of a weight stays in one core's cache from step to step.
+    """
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:
         return [spread(_untiled(kernel, machine), addresses.values(), tasks, kernel)]
-    plan = _ProductPlan(kernel, tiling, addresses, constant_loads(kernel), machine, tasks, threads)
+    plan = _ProductPlan(kernel, tiling, addresses, constant_loads(kernel), machine, tasks, threads, shares)
     stages, calls = [], []
     for which, pack in plan.packs.items():
         if plan.is_read_by_one_task(which) and not plan.is_steady(plan.sides[which].step):
@@ -55,7 +59,7 @@ def slice_calls(
     tiling = best_tiling(kernel, machine, shared)
     if tiling is None:
         return [], [whole(_untiled(kernel, machine), addresses.values())]
-    plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, 1)
+    plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, 1, {})
     stages, calls = [], []
     for which, pack in plan.packs.items():
         if plan.sides[which].step in shared:
@@ -92,6 +96,7 @@ class _ProductPlan:
         machine: Machine,
         tasks: int,
         threads: int,
+        shares: dict[Buffer, int],
     ) -> None:
         self._kernel, self._addresses, self._machine, self._threads = kernel, addresses, machine, threads
         self._shared = shared
@@ -103,7 +108,10 @@ class _ProductPlan:
         self._batches = math.prod(nest.extents[loop] for loop in self._batch)
         self._depth = math.prod(nest.extents[kernel.kept :])
         self._panels = [panels_of(nest, side) for side in sides]
-        self._blocked = self._to_block(tasks)
+        self._blocked = self._to_block(tasks, shares)
+        divided = nest.steps[sides[self._blocked].step]
+        if divided.buffer and divided.strides:
+            shares.setdefault(divided.buffer, divided.strides[sides[self._blocked].loops[-1]])
         self._per_block = self._panels_per_block(tasks)
         self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
@@ -166,8 +174,16 @@ class _ProductPlan:
     def _bytes(self, which: int) -> int:
         return self._panels[which].count * self.sides[which].tile * self._depth * self._size
 
-    def _to_block(self, tasks: int) -> int:
+    def _to_block(self, tasks: int, shares: dict[Buffer, int]) -> int:
         """The rows, unless the other operand is both too large for the cache and the larger one."""
+        for store in self._kernel.stores:
+            for which, side in enumerate(self.sides):
+                if (
+                    store.buffer in shares
+                    and store.strides
+                    and store.strides[side.loops[-1]] == shares[store.buffer]
+                ):
+                    return which
         large = self._bytes(1) > max(self._machine.cache_bytes // 2, self._bytes(0))
         too_few = self._batches * self._panels[0].count < min(tasks, self._panels[1].count)
         return int(large or too_few)
