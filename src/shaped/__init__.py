@@ -21,7 +21,10 @@ else:
         if name.isidentifier() and find_spec(f"shaped.{name}"):
             return import_module(f"shaped.{name}")
         api = import_module("shaped.api")
-        globals().update({public: getattr(api, public) for public in api.__all__}, __all__=api.__all__)
+        loaded = {public: getattr(api, public) for public in api.__all__ if public not in api.DEFERRED}
+        globals().update(loaded, __all__=api.__all__)
+        if name in api.DEFERRED:
+            globals()[name] = getattr(import_module(f"shaped.{api.DEFERRED[name]}"), name)
         if name not in globals():
             instead = import_module("shaped.spellings").FUNCTIONS.get(name)
             raise AttributeError(

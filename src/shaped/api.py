@@ -1,11 +1,11 @@
 """Every public name of `shaped`."""
 
+from typing import TYPE_CHECKING
+
 from shaped.autograd.backward import backward
 from shaped.autograd.explain import explain, to_graphviz
 from shaped.autograd.gradients import Gradients
 from shaped.autograd.transforms import grad, value_and_grad
-from shaped.compiler.jit import Jitted, jit
-from shaped.contracts.decorator import typechecked
 from shaped.core.device import Device
 from shaped.core.modes import no_compile, no_grad
 from shaped.core.threads import get_num_threads, set_num_threads
@@ -186,6 +186,13 @@ from shaped.functional.unary import (
 from shaped.markers import Add, Div, Dyn, L, Mul, Shape, Sub
 from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
+
+if TYPE_CHECKING:
+    from shaped.compiler.jit import Jitted, jit
+    from shaped.contracts.decorator import typechecked
+
+# Names whose modules are slow to import, and which `shaped` loads when they are first used.
+DEFERRED = {"Jitted": "compiler.jit", "jit": "compiler.jit", "typechecked": "contracts.decorator"}
 
 __all__ = [
     "Add",

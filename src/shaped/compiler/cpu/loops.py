@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
 from shaped.compiler.codegen.points import NEAR, Point, Reducer, loops_used
 from shaped.compiler.ir.kernels import Kernel, instructions
 from shaped.compiler.ir.nests import Nest, Step
+from shaped.compiler.memory import ALIGNMENT
 
 # One unit of the grid has about this many points, which hides the cost of finding where it starts.
 UNIT_POINTS = 2048
 # Cycles until the result of an addition or a multiply-add can be used.
 LATENCY = 4
+# From this many instructions, a body leaves the memory idle.
+LONG_BODY = 16
 # An f32 accumulator takes at most this many terms. Longer sums run in f64.
 LONGEST_PLAIN_SUM = 512
 # Loops of a few turns around a short body, such as a pooling window, are written out.
@@ -91,6 +94,8 @@ class Loops:
     kept: int
     along: int
     width: int
+    # Loads whose next slice it asks for while it computes, with the distance to that in bytes.
+    ahead: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def plan(cls, kernel: Kernel, vector_bytes: int) -> Loops:
@@ -110,6 +115,14 @@ class Loops:
         has_room = vector_bytes == 64 and extent >= 16 * lanes
         width = lanes * (1 if work >= 64 else 4 if has_room or (work < 8 and kernel.reduced) else 2)
         return cls(nest.reordered(order), kept, last, min(width, extent))
+
+    def looking_ahead(self, distances: Mapping[int, int]) -> Loops:
+        """With a long body, prefetch the loads of `distances` that it reads in order, that many bytes on."""
+        if self.along < 0 or instructions(self.nest) < LONG_BODY:
+            return self
+        loads = [(at, step.strides or ()) for at, step in enumerate(self.nest.steps) if step.kind == "load"]
+        ahead = [(at, distances[at]) for at, strides in loads if distances[at] and strides[self.along] == 1]
+        return replace(self, ahead=tuple(ahead))
 
     @property
     def accesses(self) -> int:
@@ -238,6 +251,9 @@ class _Emitter:
                 totals,
                 lambda inner, carried: self._reduced(inner, loop + 1, carried),
             )
+        for position, distance in self.loops.ahead:
+            for line in range(0, point.width * self.steps[position].dtype.bits // 8, ALIGNMENT):
+                self.code.prefetch(self.code.offset(point.addresses[position], "i8", distance + line))
         if self.reducer is None:
             point.store_all()
             return []

@@ -58,7 +58,10 @@ def slice_calls(
     """For a kernel that one task does whole: the stages that pack its `shared` loads, and the task's calls."""
     tiling = best_tiling(kernel, machine, shared)
     if tiling is None:
-        return [], [whole(_untiled(kernel, machine), addresses.values())]
+        routine = _untiled(kernel, machine)
+        if isinstance(routine, Loops):
+            routine = routine.looking_ahead({at: address.per_task for at, address in addresses.items()})
+        return [], [whole(routine, addresses.values())]
     plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, 1, {})
     stages, calls = [], []
     for which, pack in plan.packs.items():
