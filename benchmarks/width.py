@@ -60,9 +60,13 @@ def main() -> None:
     print_row("Model", *libraries, "Over the fastest peer", is_header=True)
     medians = []
     for job in drawn(options.seed, options.count):
-        ours, *peers = compare(libraries, job, 3, 0.15, TOLERANCES[job.keywords["dtype"]]).values()
+        # torch.compile does not support PyTorch's recurrent layers.
+        able = {x: libraries[x] for x in libraries if x != "torch.compile" or job.func is not workloads.lstm}
+        results = compare(able, job, 3, 0.15, TOLERANCES[job.keywords["dtype"]])
+        ours, *peers = results.values()
         medians.append(statistics.median(ratios := speedups(ours, peers)))
-        print_row(describe(job), *[duration(each.median) for each in (ours, *peers)], spread(ratios))
+        times = [duration(results[name].median) if name in results else "" for name in libraries]
+        print_row(describe(job), *times, spread(ratios))
     print(f"\nGeometric mean {statistics.geometric_mean(medians):.2f}x, worst {min(medians):.2f}x")
 
 
