@@ -41,5 +41,7 @@ def assembly(target, seeds):
         for program in programs:
             with suppress(_Generated):
                 Run(program, sh.jit)()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     compiler = engine.target_machine(target)
     return "\n".join(compiler.emit_assembly(llvm.parse_assembly(str(each))) for each in modules)

@@ -92,15 +92,11 @@ def _load_interruptibly(module: Module) -> Engine:
 
 
 def target_machine(machine: Machine) -> llvm.TargetMachine:
-    _initialise()
+    # LLVM's other targets would take 10 MB more.
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(machine.triple)
     return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
 
 
 _compiler = cache(target_machine)
-
-
-@cache
-def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
