@@ -15,12 +15,14 @@ from shaped.compiler.cpu.stages import (
     Call,
     Stage,
     addresses_of,
+    busiest,
     element_bytes,
+    even_length,
     spread,
     task_count,
     whole,
 )
-from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of
+from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of, other_tiles
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Role
 from shaped.compiler.memory import aligned
@@ -38,18 +40,23 @@ def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffe
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:
-        return [spread(_untiled(kernel, machine), addresses.values(), tasks, kernel)]
-    plan = _ProductPlan(kernel, tiling, addresses, constant_loads(kernel), machine, tasks, threads, shares)
+        return [spread(_untiled(kernel, machine), addresses.values(), tasks, threads, kernel)]
+    plans = [
+        _ProductPlan(kernel, each, addresses, constant_loads(kernel), machine, tasks, threads, shares)
+        for each in (other_tiles(kernel, tiling, machine) if tasks > 1 else [tiling])
+    ]
+    plan = min(plans, key=_ProductPlan.cycles)
+    plan.note_share(shares)
     stages, calls = [], []
     for which, pack in plan.packs.items():
         if plan.is_read_by_one_task(which) and not plan.is_steady(plan.sides[which].step):
             calls.append(plan.packed_by_task(which, pack))
         else:
-            stages.append(plan.packed_ahead(which, pack, threads))
+            stages.append(plan.packed_ahead(which, pack))
     if calls:
         calls.append(Call(plan.routine, tuple(addresses.values()), 1, 1))
         return [*stages, Stage(calls, plan.routine.grid, [kernel], parallel=tasks > 1)]
-    return [*stages, spread(plan.routine, addresses.values(), tasks, kernel)]
+    return [*stages, spread(plan.routine, addresses.values(), tasks, threads, kernel)]
 
 
 def slice_calls(
@@ -62,11 +69,11 @@ def slice_calls(
         if isinstance(routine, Loops):
             routine = routine.looking_ahead({at: address.per_task for at, address in addresses.items()})
         return [], [whole(routine, addresses.values())]
-    plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, 1, {})
+    plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, threads, {})
     stages, calls = [], []
     for which, pack in plan.packs.items():
         if plan.sides[which].step in shared:
-            stages.append(plan.packed_ahead(which, pack, threads))
+            stages.append(plan.packed_ahead(which, pack))
         else:
             calls.append(whole(pack, plan.redirected(which, pack, "scratch")))
     return stages, [*calls, whole(plan.routine, addresses.values())]
@@ -102,7 +109,7 @@ class _ProductPlan:
         shares: dict[Buffer, int],
     ) -> None:
         self._kernel, self._addresses, self._machine, self._threads = kernel, addresses, machine, threads
-        self._shared = shared
+        self._shared, self._tasks, self._cycles = shared, tasks, tiling.cycles
         nest = self._nest = _in_row_order(kernel, tiling, machine, self.is_steady(tiling.columns.step))
         sides = self.sides = (tiling.rows, tiling.columns)
         self._dtype, self._size = nest.steps[sides[0].step].dtype, element_bytes(nest.steps[sides[0].step])
@@ -112,10 +119,7 @@ class _ProductPlan:
         self._depth = math.prod(nest.extents[kernel.kept :])
         self._panels = [panels_of(nest, side) for side in sides]
         self._blocked = self._to_block(tasks, shares)
-        divided = nest.steps[sides[self._blocked].step]
-        if divided.buffer and divided.strides:
-            shares.setdefault(divided.buffer, divided.strides[sides[self._blocked].loops[-1]])
-        self._per_block = self._panels_per_block(tasks)
+        self._per_block = self._panels_per_block()
         self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
         prefetches = 1 in self.packs and self.is_constant(1) and self._bytes(1) > machine.cache_bytes // 4
@@ -128,6 +132,12 @@ class _ProductPlan:
             self._per_block,
             prefetches,
         )
+
+    def note_share(self, shares: dict[Buffer, int]) -> None:
+        side = self.sides[self._blocked]
+        divided = self._nest.steps[side.step]
+        if divided.buffer and divided.strides:
+            shares.setdefault(divided.buffer, divided.strides[side.loops[-1]])
 
     def is_steady(self, position: int) -> bool:
         return position in self._shared
@@ -148,10 +158,10 @@ class _ProductPlan:
         )
         return source, self._addresses[position]
 
-    def packed_ahead(self, which: int, pack: Pack, threads: int) -> Stage:
+    def packed_ahead(self, which: int, pack: Pack) -> Stage:
         prepared = self.is_constant(which)
         addresses = self.redirected(which, pack, "constant" if prepared else "temporary")
-        stage = spread(pack, addresses, self._pack_tasks(which, threads), self._kernel)
+        stage = spread(pack, addresses, self._pack_tasks(which), self._threads, self._kernel)
         stage.prepared, stage.packs = prepared, True
         return stage
 
@@ -191,21 +201,17 @@ class _ProductPlan:
         too_few = self._batches * self._panels[0].count < min(tasks, self._panels[1].count)
         return int(large or too_few)
 
-    def _panels_per_block(self, tasks: int) -> int:
-        count, threads = self._panels[self._blocked].count, self._threads
-        blocks = max(
-            -(-self._bytes(self._blocked) // (self._machine.cache_bytes // 4)), -(-tasks // self._batches)
-        )
-        if blocks > 1 and self._batches % threads:
-            blocks = -(-blocks // threads) * threads
+    def _panels_per_block(self) -> int:
+        fitting = -(-self._bytes(self._blocked) // (self._machine.cache_bytes // 4))
+        blocks = max(fitting, -(-self._tasks // self._batches))
+        threads = self._threads if self._tasks > 1 else 1
+        return even_length(self._panels[self._blocked].count, blocks, threads, self._batches)
 
-        def span(per_block: int) -> tuple[int, int]:
-            """The panels that the busiest thread gets."""
-            units = self._batches * -(-count // per_block)
-            return -(-units // threads) * per_block, -per_block
-
-        largest = -(-count // blocks)
-        return min(range(-(-largest * 2 // 3), largest + 1), key=span)
+    def cycles(self) -> float:
+        """An estimate of the time that the busiest thread takes."""
+        side, panels = self.sides[self._blocked], self._panels[self._blocked]
+        own = busiest(panels.count, self._per_block, self._threads, self._batches) * side.tile
+        return self._cycles * min(1, own / (self._batches * math.prod(panels.extents)))
 
     def _needs_packing(self, which: int) -> bool:
         side = self.sides[which]
@@ -219,7 +225,7 @@ class _ProductPlan:
     def _pack(self, which: int) -> Pack:
         side, nest, kept, panels = self.sides[which], self._nest, self._kernel.kept, self._panels[which]
         strides = nest.steps[side.step].strides or ()
-        blocks = -(-self._pack_tasks(which, self._threads) // self._batches)
+        blocks = -(-self._pack_tasks(which) // self._batches)
         per_block = self._per_block if which == self._blocked else -(-panels.count // blocks)
         return Pack(
             register_type(numpy_dtype(self._dtype)),
@@ -232,5 +238,6 @@ class _ProductPlan:
             1 if self.is_constant(which) and self.is_steady(side.step) else per_block,
         )
 
-    def _pack_tasks(self, which: int, threads: int) -> int:
-        return task_count(self._batches * self._bytes(which) / 8, threads)
+    def _pack_tasks(self, which: int) -> int:
+        is_shared = self._tasks > 1 or self.is_steady(self.sides[which].step)
+        return task_count(self._batches * self._bytes(which) / 8, self._threads) if is_shared else 1

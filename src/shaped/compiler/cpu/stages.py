@@ -88,9 +88,20 @@ def task_count(cycles: float, threads: int) -> int:
     return threads * min(max(1, count // (4 * threads)), TASKS_PER_THREAD)
 
 
-def spread(routine: Routine, addresses: Iterable[Address], tasks: int, kernel: Kernel) -> Stage:
+def busiest(count: int, length: int, threads: int, batches: int = 1) -> int:
+    """How many of `count` items in each batch fall to one thread at most, when dealt in runs of `length`."""
+    return -(-batches * -(-count // length) // threads) * length
+
+
+def even_length(count: int, runs: int, threads: int, batches: int = 1) -> int:
+    """The length that cuts `count` items into `runs`, or into up to twice as many if that is more even."""
+    lengths = {-(-count // each) for each in range(runs, 2 * runs + 1)} if runs * batches > 1 else {count}
+    return min(lengths, key=lambda length: (busiest(count, length, threads, batches), -length))
+
+
+def spread(routine: Routine, addresses: Iterable[Address], tasks: int, threads: int, kernel: Kernel) -> Stage:
     """A routine's grid in about `tasks` equal parts."""
-    length = -(-routine.grid // tasks)
+    length = even_length(routine.grid, tasks, threads)
     return Stage([Call(routine, tuple(addresses), length, length)], -(-routine.grid // length), [kernel])
 
 

@@ -20,6 +20,7 @@ from shaped.compiler.ir.nests import Nest, Sizes
 COPYING, TRANSPOSING, GATHERING = 0.2, 0.35, 1.0
 # Cycles per result for each access in the epilogue that is not contiguous along the columns.
 SCATTERING = 1.5
+CANDIDATES = 8
 
 
 class Side(NamedTuple):
@@ -79,7 +80,7 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
         )
         for row, column in product(row_loops[::-1], column_loops[::-1]):
             height, width = nest.extents[row], nest.extents[column]
-            cycles, rows, count = _best_tile(height, width, depth, lanes, machine.registers)
+            cycles, rows, count = _best_tiles(height, width, depth, lanes, machine.registers)[0]
             cycles *= results // (height * width)
             cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column)
             cycles += results * SCATTERING * sum(abs(strides[column]) > 1 for strides in epilogue)
@@ -92,6 +93,23 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
                     Side(vectors, _last(column_loops, column), count * lanes),
                 )
     return best if best and best.cycles < loop_cycles(kernel, machine.vector_bytes)[0] else None
+
+
+def other_tiles(kernel: Kernel, best: Tiling, machine: Machine) -> list[Tiling]:
+    """`best`, and the same loops in the next best tiles, which may divide more evenly among threads."""
+    nest, kept = kernel.nest, kernel.kept
+    height, width = (nest.extents[side.loops[-1]] for side in (best.rows, best.columns))
+    lanes = machine.vector_bytes * 8 // nest.steps[best.rows.step].dtype.bits
+    tiles = _best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine.registers)
+    blocks = math.prod(nest.extents[:kept]) // (height * width)
+    return [
+        Tiling(
+            best.cycles + (cycles - tiles[0][0]) * blocks,
+            best.rows._replace(tile=rows),
+            best.columns._replace(tile=count * lanes),
+        )
+        for cycles, rows, count in tiles
+    ]
 
 
 def _own_loops(nest: Nest, kept: int, step: int, other: int) -> list[int]:
@@ -111,8 +129,10 @@ def _packing_cycles(nest: Nest, kept: int, position: int, column: int) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _best_tile(height: int, width: int, depth: int, lanes: int, registers: int) -> tuple[float, int, int]:
-    """The cycles for a block of results, and the rows and vectors of the tile that takes them."""
+def _best_tiles(
+    height: int, width: int, depth: int, lanes: int, registers: int
+) -> list[tuple[float, int, int]]:
+    """Tiles for a block of results, best first, as their cycles, rows and vectors."""
     vectors = -(-width // lanes)
 
     def cycles(rows: int, count: int) -> float:
@@ -128,7 +148,7 @@ def _best_tile(height: int, width: int, depth: int, lanes: int, registers: int) 
         # Each row needs a general register for its address, too.
         for rows in range(1, min(height, 12, (registers - count - 1) // count) + 1)
     ]
-    return min((cycles(*tile), *tile) for tile in tiles)
+    return sorted((cycles(*tile), *tile) for tile in tiles)[:CANDIDATES]
 
 
 def _pieces(extent: int, tile: int) -> list[tuple[int, int]]:
