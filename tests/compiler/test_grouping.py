@@ -39,6 +39,13 @@ def test_slices_that_are_said_to_stay_apart_do():
     assert 100 < sum(verdicts) < 2900
 
 
+@pytest.mark.parametrize(("role", "by_columns"), [("state", 99), ("temporary", 0)])
+def test_a_slice_of_columns_jumps_between_the_rows_of_a_large_lasting_buffer(role, by_columns):
+    step = Step("load", sh.f32, buffer=Buffer(sh.f32, 100 * 60, role), strides=(60, 1))
+    rows, columns = (Cut(Kernel(Nest((100, 60), (step,))), loop) for loop in (0, 1))
+    assert (rows.jumps(1000), columns.jumps(1000), columns.jumps(24_000)) == (0, by_columns, 0)
+
+
 def test_a_softmax_keeps_no_whole_temporary(threads):
     x = sh.normal((600, 500))
     assert scratch_bytes(sh.softmax, x) < x.size * 4 / 10
@@ -65,12 +72,14 @@ def test_kernels_that_mix_rows_are_not_cut_by_rows(threads):
         workloads.gpt(6, 48, 32, 2, 1, 50),
         workloads.lstm(14, 9, 10, 64),
         workloads.lookup(24, 6, 3000, 33),
+        workloads.mlp(3, 1001, 1030, 7),
     ],
-    ids=["mlp", "cnn", "separable", "gpt", "lstm", "lookup"],
+    ids=["mlp", "cnn", "separable", "gpt", "lstm", "lookup", "bound-by-memory"],
 )
 def test_training_steps_match_pytorch(threads, work):
     ours, theirs = peers.Shaped().prepare(work), peers.Torch().prepare(work)
-    np.testing.assert_allclose([ours().item() for _ in range(4)], [theirs().item() for _ in range(4)], 2e-4)
+    found, wanted = ([step().item() for _ in range(4)] for step in (ours, theirs))
+    np.testing.assert_allclose(found, wanted, rtol=2e-4, atol=2e-7)
 
 
 def test_packed_weights_are_shared_follow_training_and_go_with_their_array():

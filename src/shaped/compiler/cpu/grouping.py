@@ -28,6 +28,8 @@ SLICE_BYTES = 32 << 10
 TOLERATED_SHARE, TOLERATED_CYCLES = 0.08, 150
 # A slice reads what all slices share, such as weights, from the L2 cache at this many bytes a cycle.
 SHARED_BYTES_PER_CYCLE = 128
+# A slice of columns waits about this long at the start of each row that is not in the cache.
+JUMP_CYCLES = 100
 
 
 def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> list[Stage | HostCall]:
@@ -147,7 +149,8 @@ class _Group:
         first = cut.first_slice(count, {})
         one = cycles_of(first.kernel, self._machine, first.shared)
         allowed = cycles_of(cut.kernel, self._machine) * (1 + TOLERATED_SHARE) / count + TOLERATED_CYCLES
-        return one + shared_bytes / SHARED_BYTES_PER_CYCLE <= allowed
+        jumps = cut.jumps(self._machine.cache_bytes // 2)
+        return one + shared_bytes / SHARED_BYTES_PER_CYCLE + jumps * JUMP_CYCLES <= allowed
 
     def _count(self) -> int:
         def touched(kernel: Kernel) -> int:

@@ -29,6 +29,8 @@ from shaped.compiler.memory import aligned
 from shaped.core.device import numpy_dtype
 
 CACHE_LINE = 64
+# Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
+STREAMED_PER_CYCLE = 4
 
 
 def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
@@ -118,8 +120,13 @@ class _ProductPlan:
         self._batches = math.prod(nest.extents[loop] for loop in self._batch)
         self._depth = math.prod(nest.extents[kernel.kept :])
         self._panels = [panels_of(nest, side) for side in sides]
-        self._blocked = self._to_block(tasks, shares)
-        self._per_block = self._panels_per_block()
+        streams = self._streams()
+        if self._is_bound_by_memory(sum(streams.values())):
+            # One row of tiles after another, which walks through each stream in order.
+            self._blocked, self._per_block = 0, 1
+        else:
+            self._blocked = self._to_block(tasks, shares)
+            self._per_block = self._panels_per_block()
         self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
         prefetches = 1 in self.packs and self.is_constant(1) and self._bytes(1) > machine.cache_bytes // 4
@@ -131,6 +138,7 @@ class _ProductPlan:
             self._blocked,
             self._per_block,
             prefetches,
+            tuple(streams),
         )
 
     def note_share(self, shares: dict[Buffer, int]) -> None:
@@ -186,6 +194,24 @@ class _ProductPlan:
 
     def _bytes(self, which: int) -> int:
         return self._panels[which].count * self.sides[which].tile * self._depth * self._size
+
+    def _streams(self) -> dict[int, int]:
+        """The epilogue's accesses to a new element for each result that miss the cache, and their bytes."""
+        row, column = (side.loops[-1] for side in self.sides)
+        results, distinct = math.prod(self._nest.extents[: self._kernel.kept]), {}
+        for at, step in enumerate(self._nest.steps):
+            is_large = step.buffer and step.buffer.bytes > self._machine.cache_bytes // 4
+            if is_large and step.strides and step.strides[row] and step.strides[column] == 1:
+                distinct[step.buffer, step.offset] = at, results * element_bytes(step)
+        return dict(distinct.values())
+
+    def _is_bound_by_memory(self, streamed: int) -> bool:
+        """Whether the epilogue's bytes take longer than the sums, and rows of tiles would divide well."""
+        return (
+            streamed > max(self._threads * self._machine.cache_bytes, self._cycles * STREAMED_PER_CYCLE)
+            and self._bytes(1) <= self._machine.cache_bytes // 2
+            and self._batches * self._panels[0].count >= 2 * self._tasks
+        )
 
     def _to_block(self, tasks: int, shares: dict[Buffer, int]) -> int:
         """The rows, unless the other operand is both too large for the cache and the larger one."""

@@ -31,7 +31,8 @@ class Product:
     """A unit of the grid is one batch, and a block of `per_block` panels of the operand `blocked`.
 
     The block stays in the L2 cache while each panel of the other operand passes over it. If it
-    `prefetches`, packed columns that are still in memory load while earlier ones are in use.
+    `prefetches`, packed columns that are still in memory load while earlier ones are in use. So does the
+    next tile of each of the epilogue's `streams`, which are positions among the steps.
     """
 
     nest: Nest
@@ -41,6 +42,7 @@ class Product:
     blocked: int
     per_block: int
     prefetches: bool
+    streams: tuple[int, ...]
 
     @property
     def accesses(self) -> int:
@@ -167,12 +169,29 @@ class _Emitter:
             self.code.invoke(tile, rows.address, columns.address, self.spill, ahead)
 
         corner = point.at(rows.indices | columns.indices)
+        if self.product.streams:
+            self._prefetch_streams(corner)
 
         def of_width(width: int) -> None:
             self.panels[0].by_size(self.code, rows.start, lambda height: accumulate(height, width))
             self._epilogue(corner, rows.start, width)
 
         self.panels[1].by_size(self.code, columns.start, of_width)
+
+    def _prefetch_streams(self, corner: Point) -> None:
+        """Ask for the tile after the one at `corner`: its rows are too short for the hardware to foresee."""
+        code, product, rows = self.code, self.product, self.rows.side
+        moving = product.operands[product.blocked if product.per_block > 1 else 1 - product.blocked].side
+        following = corner.at({moving.loops[-1]: moving.tile})
+
+        def line(row: Index) -> None:
+            addresses = following.at({rows.loops[-1]: row}).addresses
+            for at in product.streams:
+                size = self.columns.side.tile * product.nest.steps[at].dtype.bits // 8
+                for offset in range(0, size, ALIGNMENT):
+                    code.prefetch(code.offset(addresses[at], "i8", offset))
+
+        code.each((0, rows.tile, 1), line)
 
     def _epilogue(self, corner: Point, first_row: Index, width: int) -> None:
         code, lanes, rows, columns = self.code, self.product.lanes, self.rows.side, self.columns.side

@@ -43,6 +43,15 @@ class Cut(NamedTuple):
         assert step.strides is not None
         return step.strides[self.loop] * self.extent
 
+    def jumps(self, cached_bytes: int) -> int:
+        """How often a slice skips other slices' parts of the lasting buffers that exceed `cached_bytes`."""
+        periods = {step.buffer: self.period(step) for step in self.kernel.nest.steps if step.buffer}
+        return sum(
+            (buffer.size - 1) // period
+            for buffer, period in periods.items()
+            if period > 0 and buffer.role != "temporary" and buffer.bytes > cached_bytes
+        )
+
     def narrowed(self, step: Step, period: int) -> Cut:
         """The cut of the loop's inner part over which the access moves by `period`, if there is such a part."""
         nest, whole = self.kernel.nest, self.period(step)
