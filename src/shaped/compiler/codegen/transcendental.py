@@ -48,11 +48,16 @@ def _at_most(x: Symbol, limit: float) -> Symbol:
     return x.call("where", x > limit, limit, x)
 
 
-def _split_exponential(x: Symbol) -> tuple[Symbol, Symbol]:
-    """`n` and `q` with `exp(x) = 2**n * (1 + q)`."""
+def _reduced(x: Symbol) -> tuple[Symbol, Symbol]:
+    """A whole `n` and a small `r` with `exp(x) = 2**n * exp(r)`."""
     n = x.call("fma", x, 1 / math.log(2), _rounder(x)) - _rounder(x)
     high = float(x.dtype.type(math.log(2)))
-    r = x.call("fma", n, -(math.log(2) - high + _LN2_REST), x.call("fma", n, -high, x))
+    return n, x.call("fma", n, -(math.log(2) - high + _LN2_REST), x.call("fma", n, -high, x))
+
+
+def _split_exponential(x: Symbol) -> tuple[Symbol, Symbol]:
+    """`n` and `q` with `exp(x) = 2**n * (1 + q)`."""
+    n, r = _reduced(x)
     return n, x.call("fma", r * r, _polynomial(r, _EXP_TERMS[x.dtype]), r)
 
 
@@ -62,20 +67,23 @@ def _power_of_two(n: Symbol) -> Symbol:
     return ((n + (_rounder(n) + limits.maxexp - 1)).view(_integer_dtype(n)) << limits.nmant).view(n.dtype)
 
 
-def _scaled(x: Symbol, n: Symbol) -> Symbol:
-    """`x * 2**n`, overflowing and underflowing as it should."""
+def _scaled(x: Symbol, n: Symbol, vanishes: Symbol) -> Symbol:
+    """`x * 2**n`, overflowing and underflowing as it should, or 0 where it `vanishes`.
+
+    Masked scores vanish. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
+    """
     code = x.lanes.code
     if "+avx512f" in code.module.features and x.dtype == F32 and not x.lanes.width % 16:
-        every_lane, usual_rounding = constant(Type("i16"), -1), constant(I32, 4)
+        usual_rounding = constant(I32, 4)
 
-        def scale(a: Value, b: Value) -> Value:
-            return code.call(
-                "llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, a, every_lane, usual_rounding
-            )
+        def scale(a: Value, b: Value, kept: Value) -> Value:
+            masking = constant(a.type, 0), code.convert("bitcast", kept, Type("i16"))
+            return code.call("llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, *masking, usual_rounding)
 
-        return x.like(code.by_register(16, scale, x.value, n.value))
+        return x.like(code.by_register(16, scale, x.value, n.value, (~vanishes).value))
+    n = x.call("where", vanishes, 0, n)
     half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
-    return x * _power_of_two(half) * _power_of_two(n - half)
+    return x.call("where", vanishes, 0, x * _power_of_two(half) * _power_of_two(n - half))
 
 
 def _overflow_point(x: Symbol) -> float:
@@ -84,10 +92,9 @@ def _overflow_point(x: Symbol) -> float:
 
 def exp(x: Symbol) -> Symbol:
     limits = np.finfo(x.dtype)
-    # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
     vanishes = x < (limits.minexp - limits.nmant - 1.25) * math.log(2)
-    n, q = _split_exponential(x.call("where", vanishes, 0, _at_most(x, _overflow_point(x))))
-    return x.call("where", vanishes, 0, _scaled(q + 1, n))
+    n, r = _reduced(_at_most(x, _overflow_point(x)))
+    return _scaled(_polynomial(r, (1, 1, *_EXP_TERMS[x.dtype])), n, vanishes)
 
 
 def expm1(x: Symbol) -> Symbol:
