@@ -2,6 +2,7 @@
 
 import cProfile
 import gc
+import platform
 import pstats
 import subprocess
 import sys
@@ -190,6 +191,22 @@ def test_memory_is_flat_over_steps(transform, steps):
         tracemalloc.stop()
         gc.enable()
     assert grown < 50_000
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
+def test_eager_steps_reuse_the_pages_that_they_free(tmp_path):
+    source = """
+        import resource
+
+        x = sh.normal((512, 1024))
+        for step in range(25):
+            if step == 5:
+                before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            results = [x.softmax() for _ in range(6)]
+            del results
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    assert int(run_script(tmp_path, source)) < 2000
 
 
 def test_code_is_freed_with_its_variant(monkeypatch):
