@@ -58,6 +58,13 @@ def test_attention_keeps_no_whole_matrix_of_scores(threads, heads):
     assert scratch_bytes(sh.scaled_dot_product_attention, *parts) < heads * time * time * 4 / 2
 
 
+def test_threads_pack_nothing_for_each_other_in_a_product_that_fits_the_cache(threads):
+    product = sh.jit(sh.matmul)
+    a, b = sh.normal((200, 180)), sh.normal((180, 190))
+    np.testing.assert_allclose(product(a, b).numpy(), a.numpy() @ b.numpy(), atol=1e-4)
+    assert not any(stage.packs for stage in product._last[0].compiled.program.executable._parts)
+
+
 def test_kernels_that_mix_rows_are_not_cut_by_rows(threads):
     x = sh.normal((384, 384))
     assert scratch_bytes(lambda x: (y := x.softmax()).transpose().softmax() + y.flip(0), x) >= x.size * 4

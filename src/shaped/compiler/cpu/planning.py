@@ -51,7 +51,7 @@ def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffe
     plan.note_share(shares)
     stages, calls = [], []
     for which, pack in plan.packs.items():
-        if plan.is_read_by_one_task(which) and not plan.is_steady(plan.sides[which].step):
+        if plan.is_private(which):
             calls.append(plan.packed_by_task(which, pack))
         else:
             stages.append(plan.packed_ahead(which, pack))
@@ -127,7 +127,9 @@ class _ProductPlan:
         else:
             self._blocked = self._to_block(tasks, shares)
             self._per_block = self._panels_per_block()
-        self.packs = {which: self._pack(which) for which in (0, 1) if self._needs_packing(which)}
+        self.packs = {
+            which: self._pack(which) for which in (0, 1) if self._needs_packing(which, self._is_shared(which))
+        }
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
         prefetches = 1 in self.packs and self.is_constant(1) and self._bytes(1) > machine.cache_bytes // 4
         self.routine = Product(
@@ -154,8 +156,10 @@ class _ProductPlan:
         address = self._addresses[self.sides[which].step]
         return address.buffer is not None and address.buffer.role == "constant" and not address.per_task
 
-    def is_read_by_one_task(self, which: int) -> bool:
-        return which == self._blocked or self._panels[self._blocked].blocks(self._per_block) == 1
+    def is_private(self, which: int) -> bool:
+        """Whether each task would pack its own part of the operand."""
+        read_by_one = which == self._blocked or self._panels[self._blocked].blocks(self._per_block) == 1
+        return read_by_one and not self.is_steady(self.sides[which].step)
 
     def redirected(self, which: int, pack: Pack, role: Role) -> tuple[Address, Address]:
         """The operand's address, and that of a new buffer for all of it, which the product now reads."""
@@ -214,7 +218,7 @@ class _ProductPlan:
         )
 
     def _to_block(self, tasks: int, shares: dict[Buffer, int]) -> int:
-        """The rows, unless the other operand is both too large for the cache and the larger one."""
+        """The rows, unless the columns are large, or are all that threads would have to pack for each other."""
         for store in self._kernel.stores:
             for which, side in enumerate(self.sides):
                 if (
@@ -225,7 +229,14 @@ class _ProductPlan:
                     return which
         large = self._bytes(1) > max(self._machine.cache_bytes // 2, self._bytes(0))
         too_few = self._batches * self._panels[0].count < min(tasks, self._panels[1].count)
-        return int(large or too_few)
+        spares_sharing = (
+            self._batches < tasks
+            and self._needs_packing(1, True) > self._needs_packing(0, True)
+            and not self.is_steady(self.sides[1].step)
+            and self._bytes(0) <= self._machine.cache_bytes // 2
+            and self._panels[1].count >= 2 * self._threads
+        )
+        return int(large or too_few or spares_sharing)
 
     def _panels_per_block(self) -> int:
         fitting = -(-self._bytes(self._blocked) // (self._machine.cache_bytes // 4))
@@ -239,12 +250,21 @@ class _ProductPlan:
         own = busiest(panels.count, self._per_block, self._threads, self._batches) * side.tile
         return self._cycles * min(1, own / (self._batches * math.prod(panels.extents)))
 
-    def _needs_packing(self, which: int) -> bool:
+    def _is_divided(self, which: int) -> bool:
+        return self._threads > 1 and (self._tasks > 1 or self.is_steady(self.sides[which].step))
+
+    def _is_shared(self, which: int) -> bool:
+        """Whether threads would read panels that others have just packed."""
+        return self._is_divided(which) and not self.is_private(which) and not self.is_constant(which)
+
+    def _needs_packing(self, which: int, is_shared: bool) -> bool:
         side = self.sides[which]
         strides = self._nest.steps[side.step].strides or ()
         down = abs(strides[-1]) * self._size
         # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
-        sparse = down > 2 * CACHE_LINE and self._depth * down > self._machine.cache_bytes // 16
+        # Fetching panels from another core costs more than that, as long as the operand fits the cache.
+        tolerated = self._machine.cache_bytes // (1 if is_shared else 16)
+        sparse = down > 2 * CACHE_LINE and self._depth * down > tolerated
         reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
         return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)
 
@@ -265,5 +285,8 @@ class _ProductPlan:
         )
 
     def _pack_tasks(self, which: int) -> int:
-        is_shared = self._tasks > 1 or self.is_steady(self.sides[which].step)
-        return task_count(self._batches * self._bytes(which) / 8, self._threads) if is_shared else 1
+        return (
+            task_count(self._batches * self._bytes(which) / 8, self._threads)
+            if self._is_divided(which)
+            else 1
+        )
