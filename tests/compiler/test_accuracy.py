@@ -42,6 +42,14 @@ def test_f64_within_4_ulps(name):
     assert worst(name, [np.concatenate([anywhere, ordinary, edges(np.float64)])])[0] <= MOST_ULPS
 
 
+@pytest.mark.parametrize("length", [1, 5, 17, 70])
+def test_exp_gives_the_same_bits_in_every_lane_and_tail(length):
+    x = sh.normal((64, 1)) * 20
+    wanted = sh.jit(sh.exp)(x).numpy()
+    found = sh.jit(sh.exp)(sh.tensor(np.repeat(x.numpy(), length, 1)[:3])).numpy()
+    np.testing.assert_array_equal(found, np.repeat(wanted[:3], length, 1))
+
+
 def test_the_measure_of_error():
     exact = np.array([1.0, 1.0, 1e-45, 0.0, 1e39, math.nan])
     got = np.array([1 + 2**-23, math.nan, 0.0, -0.0, math.inf, math.nan], np.float32)

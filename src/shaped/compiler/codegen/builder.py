@@ -228,6 +228,9 @@ class Function:
     def by_register(self, lanes: int, function: Callable[..., Value], *vectors: Value) -> Value:
         """`function` of each `lanes` lanes in turn, for instructions that take one whole register."""
         width = vectors[0].type.width
+        if spare := -width % lanes:
+            padded = [self.widen(x, width + spare, constant(Type(x.type.scalar), 0)) for x in vectors]
+            return self.shuffle(self.by_register(lanes, function, *padded), range(width))
         result = Value(vectors[0].type, "poison")
         for first in range(0, width, lanes):
             part = function(*[self.shuffle(each, range(first, first + lanes)) for each in vectors])

@@ -20,6 +20,8 @@ _EXP_TERMS = {
     F32: (0.5, 0.16666577025597992, 0.041666554662050534, 0.008363173074513711, 0.001392617611993558),
     F64: tuple(1 / math.factorial(n) for n in range(2, 14)),
 }
+# (exp(r) - 1) / r for |r| <= h = ln(2)/64. Adding h**2/8 to the first term spreads the missing cube's error evenly.
+_TABLE_SIZE, _TABLE_TERMS = 32, (1 + (math.log(2) / 64) ** 2 / 8, 0.5)
 # (2 atanh(s) - 2 s) / s**3 in powers of s**2, for |s| <= 3 - 2 sqrt(2).
 _LOG_TERMS = {dtype: tuple(2 / (2 * n + 3) for n in range(count)) for dtype, count in ((F32, 4), (F64, 10))}
 # (sin(r) - r) / r**3 in powers of r**2, for |r| <= pi/2, to the precision of f32.
@@ -48,16 +50,16 @@ def _at_most(x: Symbol, limit: float) -> Symbol:
     return x.call("where", x > limit, limit, x)
 
 
-def _reduced(x: Symbol) -> tuple[Symbol, Symbol]:
-    """A whole `n` and a small `r` with `exp(x) = 2**n * exp(r)`."""
-    n = x.call("fma", x, 1 / math.log(2), _rounder(x)) - _rounder(x)
-    high = float(x.dtype.type(math.log(2)))
-    return n, x.call("fma", n, -(math.log(2) - high + _LN2_REST), x.call("fma", n, -high, x))
+def _reduced(x: Symbol, steps: int = 1) -> tuple[Symbol, Symbol, Symbol]:
+    """`n`, in `steps` to a unit, and a small `r` with `exp(x) = 2**n * exp(r)`; and `n`'s steps as low bits."""
+    rounded = x.call("fma", x, 1 / math.log(2), _rounder(x) / steps)
+    n, high = rounded - _rounder(x) / steps, float(x.dtype.type(math.log(2)))
+    return n, x.call("fma", n, -(math.log(2) - high + _LN2_REST), x.call("fma", n, -high, x)), rounded
 
 
 def _split_exponential(x: Symbol) -> tuple[Symbol, Symbol]:
     """`n` and `q` with `exp(x) = 2**n * (1 + q)`."""
-    n, r = _reduced(x)
+    n, r, _ = _reduced(x)
     return n, x.call("fma", r * r, _polynomial(r, _EXP_TERMS[x.dtype]), r)
 
 
@@ -67,34 +69,43 @@ def _power_of_two(n: Symbol) -> Symbol:
     return ((n + (_rounder(n) + limits.maxexp - 1)).view(_integer_dtype(n)) << limits.nmant).view(n.dtype)
 
 
-def _scaled(x: Symbol, n: Symbol, vanishes: Symbol) -> Symbol:
-    """`x * 2**n`, overflowing and underflowing as it should, or 0 where it `vanishes`.
-
-    Masked scores vanish. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
-    """
-    code = x.lanes.code
-    if "+avx512f" in code.module.features and x.dtype == F32 and not x.lanes.width % 16:
-        usual_rounding = constant(I32, 4)
-
-        def scale(a: Value, b: Value, kept: Value) -> Value:
-            masking = constant(a.type, 0), code.convert("bitcast", kept, Type("i16"))
-            return code.call("llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, *masking, usual_rounding)
-
-        return x.like(code.by_register(16, scale, x.value, n.value, (~vanishes).value))
-    n = x.call("where", vanishes, 0, n)
-    half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
-    return x.call("where", vanishes, 0, x * _power_of_two(half) * _power_of_two(n - half))
-
-
 def _overflow_point(x: Symbol) -> float:
     return (np.finfo(x.dtype).maxexp + 0.25) * math.log(2)
 
 
+def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
+    """With AVX-512, two registers hold 32 powers of 2, between which a parabola is exact enough for f32."""
+    code = x.lanes.code
+    n, r, steps = _reduced(x, _TABLE_SIZE)
+    powers = [constant(Type("float"), float(np.float32(2 ** (j / _TABLE_SIZE)))) for j in range(_TABLE_SIZE)]
+    low, high = code.pack(powers[:16]), code.pack(powers[16:])
+
+    def look_up(bits: Value) -> Value:
+        positions = code.convert("bitcast", bits, bits.type.of("i32"))
+        return code.call("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, positions, high)
+
+    def scale(a: Value, b: Value, kept: Value) -> Value:
+        """`a * 2**floor(b)` where `kept`, and else 0."""
+        masking = constant(a.type, 0), code.convert("bitcast", kept, Type("i16"))
+        usual_rounding = constant(I32, 4)
+        return code.call("llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, *masking, usual_rounding)
+
+    power = x.like(code.by_register(16, look_up, steps.value))
+    fraction = x.call("fma", power * r, _polynomial(r, _TABLE_TERMS), power)
+    return x.like(code.by_register(16, scale, fraction.value, n.value, (~vanishes).value))
+
+
 def exp(x: Symbol) -> Symbol:
     limits = np.finfo(x.dtype)
+    # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
     vanishes = x < (limits.minexp - limits.nmant - 1.25) * math.log(2)
-    n, r = _reduced(_at_most(x, _overflow_point(x)))
-    return _scaled(_polynomial(r, (1, 1, *_EXP_TERMS[x.dtype])), n, vanishes)
+    x = _at_most(x, _overflow_point(x))
+    if x.dtype == F32 and "+avx512f" in x.lanes.code.module.features:
+        return _exp_by_table(x, vanishes)
+    n, r, _ = _reduced(x.call("where", vanishes, 0, x))
+    half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
+    fraction = _polynomial(r, (1, 1, *_EXP_TERMS[x.dtype]))
+    return x.call("where", vanishes, 0, fraction * _power_of_two(half) * _power_of_two(n - half))
 
 
 def expm1(x: Symbol) -> Symbol:
