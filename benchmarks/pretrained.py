@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.rounds import compare, duration, print_row, speedups, spread
+from benchmarks.rounds import compare, duration, print_row, speedups, spread, verdict
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
@@ -119,14 +119,15 @@ def report_inference(model: str) -> None:
     from benchmarks import hardware
 
     libraries = {"shaped": Shaped, "torch": Torch, "ONNX Runtime": Onnx}
-    print_row(model, *libraries, "Over PyTorch", "Over ONNX Runtime", "Floor", is_header=True)
+    print_row(model, *libraries, "Over PyTorch", "Over ONNX Runtime", "Floor", "Target", is_header=True)
     for batch in (1, 16):
         ours, *peers = compare(libraries, partial(Job, model, batch)).values()
         call: Any = Shaped().prepare(Job(model, batch))
         call()
         times = [duration(each.median) for each in (ours, *peers)]
         ratios = [spread(speedups(ours, [each])) for each in peers]
-        print_row(f"batch {batch}", *times, *ratios, duration(hardware.floor_seconds(call.func)))
+        floor = hardware.floor_seconds(call.func)
+        print_row(f"batch {batch}", *times, *ratios, duration(floor), verdict(ours, peers[:1], 2, floor))
 
 
 def main() -> None:

@@ -4,16 +4,12 @@ python -m benchmarks.speed [WORKLOAD ...] [--rounds 5] [--chart docs/speed.svg]
 """
 
 import argparse
-import statistics
 from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.peers import LIBRARIES, PEERS, Shaped
-from benchmarks.rounds import Result, compare, duration, print_row, speedups, spread
+from benchmarks.rounds import Result, compare, duration, print_row, speedups, spread, verdict
 from benchmarks.workloads import NAMED
-
-# Where a target lies below the hardware's floor, it is this share of the floor's speed.
-SHARE_OF_FLOOR = 0.8
 
 Results = Mapping[str, Mapping[str, Result]]
 
@@ -26,14 +22,9 @@ def report_targets(results: Results) -> None:
     for name, by_library in results.items():
         (call := Shaped().prepare(NAMED[name]()))()
         floor, ours = hardware.floor_seconds(call.func), by_library["shaped"]
-        ratios = speedups(ours, [by_library[peer] for peer in PEERS])
-        wanted = 5 if name == "mlp-tiny" else 2
-        target, met = f"{wanted}x", statistics.median(ratios) >= wanted
-        if min(by_library[peer].median for peer in PEERS) / wanted < floor:
-            target = f"{wanted}x is below the floor, so {SHARE_OF_FLOOR:.0%} of it"
-            met = floor / ours.median >= SHARE_OF_FLOOR
-        verdict = f"{target}: {'met' if met else 'missed'}"
-        print_row(name, spread(ratios), duration(floor), f"{floor / ours.median:.0%}", verdict)
+        peers = [by_library[peer] for peer in PEERS]
+        outcome = verdict(ours, peers, 5 if name == "mlp-tiny" else 2, floor)
+        print_row(name, spread(speedups(ours, peers)), duration(floor), f"{floor / ours.median:.0%}", outcome)
 
 
 def report_costs(results: Results) -> None:
