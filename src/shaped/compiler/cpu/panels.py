@@ -136,6 +136,8 @@ class Pack:
             for first in range(squares, width, lanes):
                 present = range(first, min(first + lanes, width))
                 if across == 1:
+                    # The same line of the next run, which lies too far on for the hardware to foresee.
+                    code.prefetch(code.offset(origin, scalar, first + lanes * down))
                     part = code.load(Type(scalar, len(present)), code.offset(origin, scalar, first))
                 else:
                     part = code.pack(
