@@ -50,6 +50,32 @@ def test_exp_gives_the_same_bits_in_every_lane_and_tail(length):
     np.testing.assert_array_equal(found, np.repeat(wanted[:3], length, 1))
 
 
+@pytest.mark.parametrize("divide", [sh.div, sh.rem, sh.fmod])
+@pytest.mark.parametrize("compare", [sh.eq, sh.le, sh.ge])
+def test_zero_over_zero_is_nan_when_the_compiler_can_see_the_zeros(divide, compare):
+    def function(x):
+        zeros = (x > x).to_dtype(sh.f32)
+        quotient = divide(zeros, zeros)
+        return sh.where(compare(quotient, 0), 0.0, quotient)
+
+    assert sh.jit(function)(sh.normal((8,))).isnan().all()
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, sh.jit], ids=["eager", "jit"])
+def test_zero_times_infinity_is_nan_in_products_of_any_shape(transform):
+    for (m, k, n), (first, second) in itertools.product(
+        itertools.product((1, 5), repeat=3), itertools.permutations((0.0, math.inf))
+    ):
+        operands = sh.tensor(np.full((m, k), first)), sh.tensor(np.full((k, n), second))
+        assert transform(sh.matmul)(*operands).isnan().all()
+
+
+def test_a_subnormal_times_infinity_is_infinite_in_a_bf16_product():
+    tiny, infinite = (sh.tensor(np.full((32, 32), each), sh.bf16) for each in (-1e-40, math.inf))
+    assert (sh.jit(sh.matmul)(tiny, infinite) == -math.inf).all()
+    assert (sh.jit(sh.matmul)(infinite, tiny) == -math.inf).all()
+
+
 def test_the_measure_of_error():
     exact = np.array([1.0, 1.0, 1e-45, 0.0, 1e39, math.nan])
     got = np.array([1 + 2**-23, math.nan, 0.0, -0.0, math.inf, math.nan], np.float32)

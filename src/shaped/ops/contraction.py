@@ -39,7 +39,9 @@ def _as_matmul(a_shape: Sizes, b_shape: Sizes, left: Sizes, right: Sizes, out: S
     a_axes, b_axes = [*map(left.index, batch + rows + inner)], [*map(right.index, batch + inner + columns)]
     made = batch + rows + columns
     made_shape, out_axes = [sizes[label] for label in made], [*map(made.index, out)]
-    if not batch and len(rows) == len(columns) == len(inner) == 1 and out_axes == [0, 1]:
+    # `dot` scales by an operand of one element, and skips the work if that is 0, which loses NaN.
+    is_plain = not batch and len(rows) == len(columns) == len(inner) == 1 and 1 not in (m * k, k * n)
+    if is_plain and out_axes == [0, 1]:
         return _MATRIX_PRODUCTS[a_axes[0]][b_axes[0]]
 
     def run(a: Array, b: Array) -> Array:

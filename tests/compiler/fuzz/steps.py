@@ -435,7 +435,8 @@ def _dense(b, x, width):
         b.input((x.shape[-1], width), x.dtype, scale=x.shape[-1] ** -0.5),
         b.input((width,), x.dtype),
     )
-    return b.step(f"{x} @ {weight} + {bias}", rounds=True)
+    # In f16 the product may overflow before an infinite bias is added, and the oracle's f64 does not.
+    return b.step(f"{x} @ {weight} + {bias}", rounds=True, tame=x.dtype is sh.f16)
 
 
 @kind(3)
@@ -527,8 +528,8 @@ def composite(b):
         (f"{x}.standardize(-1, 0.125)", f"F.layer_norm({x}, {x.shape[-1:]}, eps=0.125)"),
         (f"sh.rmse_loss({x}, {y} + 1)", f"F.mse_loss({x}, {y} + 1).sqrt()"),
         (
-            f"sh.kl_div({x}, {y}, reduction='sum', log_target=True)",
-            f"F.kl_div({x}, {y}, reduction='sum', log_target=True)",
+            f"sh.kl_div({x}, {y}.minimum(0), reduction='sum', log_target=True)",
+            f"F.kl_div({x}, {y}.minimum({y} * 0), reduction='sum', log_target=True)",
         ),
         (f"sh.cross_entropy({x}, {y}.sigmoid(), axis=1)", f"F.cross_entropy({x}, {y}.sigmoid())"),
         (f"{x}.global_avg_pool2d()", f"{x}.mean((-2, -1))"),

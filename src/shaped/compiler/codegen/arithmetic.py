@@ -44,7 +44,11 @@ def _instruction(**by_kind: str) -> Callable[[Symbol, Symbol], Symbol]:
     def function(x: Symbol, y: Symbol) -> Symbol:
         if x.dtype.kind not in by_kind:
             raise Unsupported(f"{by_kind} on {x.dtype}")
-        return x.like(x.lanes.code.binary(by_kind[x.dtype.kind], x.value, y.value))
+        code, name, first = x.lanes.code, by_kind[x.dtype.kind], x.value
+        if name in ("fdiv", "frem") and first.type.width > 1:
+            # Where LLVM 22 can see that both vectors are 0, it takes the result for 0 as well.
+            first = code.intrinsic("arithmetic.fence", first)
+        return x.like(code.binary(name, first, y.value))
 
     return function
 

@@ -1,19 +1,27 @@
 """Copies of a product's f16 or bf16 operand in 32-bit elements, which is what register tiles take."""
 
+from typing import Any
+
 from shaped.compiler.ir.nests import Nest, Sizes, Step
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.values import Emitter, Patches, number
+from shaped.core.device import Array
 from shaped.core.op import Op
 from shaped.dtypes import bf16, f32
 from shaped.ops.views import resized
 from shaped.shapes.types import TensorType
 
-PAIR = Op(
-    "pair",
-    lambda x, y: TensorType(f32, x.shape),
-    lambda xp, x, y: (x.view(xp.uint32) >> 16 | y.view(xp.uint32)).view(xp.float32),
-    elementwise=True,
-)
+
+def _pair(xp: Any, x: Array, y: Array) -> Array:
+    """The instruction takes a subnormal for 0, which times infinity is NaN. So its exponent becomes 1."""
+    bits = x.view(xp.uint32) >> 16 | y.view(xp.uint32)
+    # In each half, one sum carries into the sign if the number is not 0, and the other if it is normal.
+    sizes = bits & 0x7FFF7FFF
+    is_subnormal = ((sizes + 0x7FFF7FFF) ^ (sizes + 0x7F807F80)) & 0x80008000
+    return (bits | is_subnormal >> 8).view(xp.float32)
+
+
+PAIR = Op("pair", lambda x, y: TensorType(f32, x.shape), _pair, elementwise=True)
 
 
 def paired(out: Emitter, value: Nest, shape: Sizes, axis: int) -> Nest:
