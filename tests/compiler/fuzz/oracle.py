@@ -56,6 +56,6 @@ def expected(program):
         and all(x.isfinite().all() for x in values.values())
     ):
         gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
-        if all(each.isfinite().all() for each in gradients):
+        if all(each.float().isfinite().all() for each in gradients):  # beyond f32, ours overflow
             found |= {f"d{name}": each.numpy() for name, each in zip(leaves, gradients, strict=True)}
     return found
