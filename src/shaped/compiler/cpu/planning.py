@@ -233,7 +233,7 @@ class _ProductPlan:
             self._batches < tasks
             and self._needs_packing(1, True) > self._needs_packing(0, True)
             and not self.is_steady(self.sides[1].step)
-            and self._bytes(0) <= self._machine.cache_bytes // 2
+            and self._bytes(0) <= max(self._machine.cache_bytes // 2, 2 * self._bytes(1))
             and self._panels[1].count >= 2 * self._threads
         )
         return int(large or too_few or spares_sharing)
