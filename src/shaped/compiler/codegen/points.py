@@ -13,6 +13,7 @@ from shaped.compiler.codegen.builder import I64, Function, Index, Type, Value, v
 from shaped.compiler.codegen.elementwise import emit
 from shaped.compiler.codegen.symbol import Lanes, NumpyDType, Symbol, memory_type
 from shaped.compiler.ir.nests import Step
+from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
 from shaped.dtypes import integer_range
 
@@ -75,6 +76,11 @@ class Point:
 
     def lanes(self, width: int) -> Lanes:
         return Lanes(self.code, width, FUNCTIONS)
+
+    def prefetch(self, position: int, count: int, distance: int = 0) -> None:
+        """Ask for the cache lines of `count` adjacent elements of an access, from `distance` bytes on."""
+        for line in range(0, count * self.steps[position].dtype.bits // 8, ALIGNMENT):
+            self.code.prefetch(self.code.offset(self.addresses[position], "i8", distance + line))
 
     def store_all(self) -> None:
         """Compute every stored value, and only then store them: an update in place reads what it replaces."""

@@ -2,7 +2,7 @@
 
 import math
 
-from shaped.compiler.cpu.arrays import allocator, is_ready
+from shaped.compiler.cpu import arrays
 from shaped.compiler.cpu.executable import Executable
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.stages import SHORTEST_TASK
@@ -11,18 +11,7 @@ from shaped.compiler.ir.kernels import Kernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.threads import get_num_threads
 
-__all__ = [
-    "accepts",
-    "allocator",
-    "build",
-    "is_ready",
-    "multiplies_pairs",
-    "product_layout",
-    "scans",
-    "split_count",
-]
-
-build = Executable
+build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
 # A tile sums in f32, and its two panels should stay in the L2 cache.
 DEEPEST_PRODUCT = 4096

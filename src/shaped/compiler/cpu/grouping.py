@@ -132,7 +132,9 @@ class _Group:
             for count in self._counts
             if not cut.extent % count and all(own.stays_apart(step, count) for _, (own, step) in accesses)
         ]
-        while counts and not self._is_efficient(cut, counts[-1], sum(buffer.bytes for buffer in shared)):
+        waiting = sum(buffer.bytes for buffer in shared) / SHARED_BYTES_PER_CYCLE
+        waiting += cut.jumps(self._machine.cache_bytes // 2) * JUMP_CYCLES
+        while counts and not self._is_efficient(cut, counts[-1], waiting):
             counts.pop()
         if not counts:
             return False
@@ -145,12 +147,12 @@ class _Group:
             self._accesses[buffer].append((cut, step))
         return True
 
-    def _is_efficient(self, cut: Cut, count: int, shared_bytes: int) -> bool:
+    def _is_efficient(self, cut: Cut, count: int, waiting: float) -> bool:
+        """Whether `count` slices lose little time, if each spends `waiting` cycles on memory."""
         first = cut.first_slice(count, {})
         one = cycles_of(first.kernel, self._machine, first.shared)
         allowed = cycles_of(cut.kernel, self._machine) * (1 + TOLERATED_SHARE) / count + TOLERATED_CYCLES
-        jumps = cut.jumps(self._machine.cache_bytes // 2)
-        return one + shared_bytes / SHARED_BYTES_PER_CYCLE + jumps * JUMP_CYCLES <= allowed
+        return one + waiting <= allowed
 
     def _count(self) -> int:
         def touched(kernel: Kernel) -> int:

@@ -10,7 +10,6 @@ from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, a
 from shaped.compiler.codegen.points import NEAR, Point, Reducer, loops_used
 from shaped.compiler.ir.kernels import Kernel, instructions
 from shaped.compiler.ir.nests import Nest, Step
-from shaped.compiler.memory import ALIGNMENT
 
 # One unit of the grid has about this many points, which hides the cost of finding where it starts.
 UNIT_POINTS = 2048
@@ -252,8 +251,7 @@ class _Emitter:
                 lambda inner, carried: self._reduced(inner, loop + 1, carried),
             )
         for position, distance in self.loops.ahead:
-            for line in range(0, point.width * self.steps[position].dtype.bits // 8, ALIGNMENT):
-                self.code.prefetch(self.code.offset(point.addresses[position], "i8", distance + line))
+            point.prefetch(position, point.width, distance)
         if self.reducer is None:
             point.store_all()
             return []

@@ -25,10 +25,9 @@ from shaped.compiler.cpu.stages import (
 from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of, other_tiles
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Role
-from shaped.compiler.memory import aligned
+from shaped.compiler.memory import ALIGNMENT, aligned
 from shaped.core.device import numpy_dtype
 
-CACHE_LINE = 64
 # Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
 STREAMED_PER_CYCLE = 4
 
@@ -43,8 +42,9 @@ def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffe
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:
         return [spread(_untiled(kernel, machine), addresses.values(), tasks, threads, kernel)]
+    constants = constant_loads(kernel)
     plans = [
-        _ProductPlan(kernel, each, addresses, constant_loads(kernel), machine, tasks, threads, shares)
+        _ProductPlan(kernel, each, addresses, constants, machine, tasks, threads, shares)
         for each in (other_tiles(kernel, tiling, machine) if tasks > 1 else [tiling])
     ]
     plan = min(plans, key=_ProductPlan.cycles)
@@ -121,11 +121,11 @@ class _ProductPlan:
         self._depth = math.prod(nest.extents[kernel.kept :])
         self._panels = [panels_of(nest, side) for side in sides]
         streams = self._streams()
-        if self._is_bound_by_memory(sum(streams.values())):
+        if self._is_bound_by_memory(streams):
             # One row of tiles after another, which walks through each stream in order.
             self._blocked, self._per_block = 0, 1
         else:
-            self._blocked = self._to_block(tasks, shares)
+            self._blocked = self._to_block(shares)
             self._per_block = self._panels_per_block()
         self.packs = {
             which: self._pack(which) for which in (0, 1) if self._needs_packing(which, self._is_shared(which))
@@ -140,7 +140,7 @@ class _ProductPlan:
             self._blocked,
             self._per_block,
             prefetches,
-            tuple(streams),
+            streams,
         )
 
     def note_share(self, shares: dict[Buffer, int]) -> None:
@@ -199,25 +199,27 @@ class _ProductPlan:
     def _bytes(self, which: int) -> int:
         return self._panels[which].count * self.sides[which].tile * self._depth * self._size
 
-    def _streams(self) -> dict[int, int]:
-        """The epilogue's accesses to a new element for each result that miss the cache, and their bytes."""
+    def _streams(self) -> tuple[int, ...]:
+        """The epilogue's accesses to a new element for each result that miss the cache, once each."""
         row, column = (side.loops[-1] for side in self.sides)
-        results, distinct = math.prod(self._nest.extents[: self._kernel.kept]), {}
+        distinct = {}
         for at, step in enumerate(self._nest.steps):
             is_large = step.buffer and step.buffer.bytes > self._machine.cache_bytes // 4
             if is_large and step.strides and step.strides[row] and step.strides[column] == 1:
-                distinct[step.buffer, step.offset] = at, results * element_bytes(step)
-        return dict(distinct.values())
+                distinct[step.buffer, step.offset] = at
+        return tuple(distinct.values())
 
-    def _is_bound_by_memory(self, streamed: int) -> bool:
+    def _is_bound_by_memory(self, streams: tuple[int, ...]) -> bool:
         """Whether the epilogue's bytes take longer than the sums, and rows of tiles would divide well."""
+        results = math.prod(self._nest.extents[: self._kernel.kept])
+        streamed = results * sum(element_bytes(self._nest.steps[at]) for at in streams)
         return (
             streamed > max(self._threads * self._machine.cache_bytes, self._cycles * STREAMED_PER_CYCLE)
             and self._bytes(1) <= self._machine.cache_bytes // 2
             and self._batches * self._panels[0].count >= 2 * self._tasks
         )
 
-    def _to_block(self, tasks: int, shares: dict[Buffer, int]) -> int:
+    def _to_block(self, shares: dict[Buffer, int]) -> int:
         """The rows, unless the columns are large, or are all that threads would have to pack for each other."""
         for store in self._kernel.stores:
             for which, side in enumerate(self.sides):
@@ -228,9 +230,9 @@ class _ProductPlan:
                 ):
                     return which
         large = self._bytes(1) > max(self._machine.cache_bytes // 2, self._bytes(0))
-        too_few = self._batches * self._panels[0].count < min(tasks, self._panels[1].count)
+        too_few = self._batches * self._panels[0].count < min(self._tasks, self._panels[1].count)
         spares_sharing = (
-            self._batches < tasks
+            self._batches < self._tasks
             and self._needs_packing(1, True) > self._needs_packing(0, True)
             and not self.is_steady(self.sides[1].step)
             and self._bytes(0) <= max(self._machine.cache_bytes // 2, 2 * self._bytes(1))
@@ -264,7 +266,7 @@ class _ProductPlan:
         # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
         # Fetching panels from another core costs more than that, as long as the operand fits the cache.
         tolerated = self._machine.cache_bytes // (1 if is_shared else 16)
-        sparse = down > 2 * CACHE_LINE and self._depth * down > tolerated
+        sparse = down > 2 * ALIGNMENT and self._depth * down > tolerated
         reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
         return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)
 

@@ -185,11 +185,9 @@ class _Emitter:
         following = corner.at({moving.loops[-1]: moving.tile})
 
         def line(row: Index) -> None:
-            addresses = following.at({rows.loops[-1]: row}).addresses
+            point = following.at({rows.loops[-1]: row})
             for at in product.streams:
-                size = self.columns.side.tile * product.nest.steps[at].dtype.bits // 8
-                for offset in range(0, size, ALIGNMENT):
-                    code.prefetch(code.offset(addresses[at], "i8", offset))
+                point.prefetch(at, self.columns.side.tile)
 
         code.each((0, rows.tile, 1), line)
 

@@ -2,25 +2,14 @@
 
 import math
 
-from shaped.compiler.cuda.arrays import allocator, is_ready
+from shaped.compiler.cuda import arrays
 from shaped.compiler.cuda.executable import Executable
 from shaped.compiler.cuda.grids import ENOUGH_THREADS, team_of
 from shaped.compiler.cuda.products import roles_of
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Nest
 
-__all__ = [
-    "accepts",
-    "allocator",
-    "build",
-    "is_ready",
-    "multiplies_pairs",
-    "product_layout",
-    "scans",
-    "split_count",
-]
-
-build = Executable
+build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
 # A second launch takes about as long as one thread does over this many terms.
 TERMS_PER_LAUNCH = 64
