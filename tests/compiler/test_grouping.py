@@ -25,6 +25,12 @@ def scratch_bytes(function, *arguments):
     return compiled._last[0].compiled.program.executable.scratch_bytes
 
 
+def losses(work):
+    """Ours over four steps, and PyTorch's."""
+    steps = peers.Shaped().prepare(work), peers.Torch().prepare(work)
+    return [[step().item() for _ in range(4)] for step in steps]
+
+
 def test_slices_that_are_said_to_stay_apart_do():
     random, verdicts = np.random.default_rng(0), []
     for _ in range(3000):
@@ -79,14 +85,16 @@ def test_kernels_that_mix_rows_are_not_cut_by_rows(threads):
         workloads.gpt(6, 48, 32, 2, 1, 50),
         workloads.lstm(14, 9, 10, 64),
         workloads.lookup(24, 6, 3000, 33),
-        workloads.mlp(3, 1001, 1030, 7),
     ],
-    ids=["mlp", "cnn", "separable", "gpt", "lstm", "lookup", "bound-by-memory"],
+    ids=["mlp", "cnn", "separable", "gpt", "lstm", "lookup"],
 )
 def test_training_steps_match_pytorch(threads, work):
-    ours, theirs = peers.Shaped().prepare(work), peers.Torch().prepare(work)
-    found, wanted = ([step().item() for _ in range(4)] for step in (ours, theirs))
-    np.testing.assert_allclose(found, wanted, rtol=2e-4, atol=2e-7)
+    np.testing.assert_allclose(*losses(work), rtol=2e-4)
+
+
+def test_steps_that_are_bound_by_memory_match_pytorch(threads):
+    # Three rows are soon learned, and a loss near 0 is only as exact as the 1 that it is the logarithm of.
+    np.testing.assert_allclose(*losses(workloads.mlp(3, 1001, 1030, 7)), rtol=2e-4, atol=2e-7)
 
 
 def test_packed_weights_are_shared_follow_training_and_go_with_their_array():

@@ -56,6 +56,8 @@ def expected(program):
         and all(x.isfinite().all() for x in values.values())
     ):
         gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
-        if all(each.float().isfinite().all() for each in gradients):  # beyond f32, ours overflow
+        # Where any step is narrower than f64, our gradients overflow beyond f32.
+        is_wide = all(x.dtype is sh.f64 for x in program.variables if x.is_float)
+        if all((each if is_wide else each.float()).isfinite().all() for each in gradients):
             found |= {f"d{name}": each.numpy() for name, each in zip(leaves, gradients, strict=True)}
     return found
