@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -154,7 +155,10 @@ def test_warm_runs_and_the_daemon_agree_with_cold_runs(tmp_path):
         assert report("mypy.dmypy", "run", "--timeout=600", "--") == reports[0]
         for file, old, new in edits:
             assert old in file.read_text()
+            # mypy takes a file of the same size, saved within the same second, for unchanged.
+            later = max(file.stat().st_mtime + 1, time.time())
             file.write_text(file.read_text().replace(old, new))
+            os.utime(file, (later, later))
             if file.is_relative_to(library):
                 shutil.rmtree(project / "cold")
             reports.append(cold())
