@@ -110,3 +110,31 @@ def test_packed_weights_are_shared_follow_training_and_go_with_their_array():
             np.testing.assert_allclose(found, wanted, atol=1e-4)
         assert [len(constants._copies[key]) for key in constants._copies.keys() - before] == [1]
         train(x)
+
+
+def stages(compiled):
+    return compiled._last[0].compiled.program.executable._parts
+
+
+def test_each_thread_sums_a_weight_gradient_over_its_own_rows(threads):
+    gradient = sh.jit(lambda x, y: x.tanh().transpose() @ y.tanh())
+    x, y = sh.normal((1200, 48)), sh.normal((1200, 80))
+    np.testing.assert_allclose(gradient(x, y).numpy(), np.tanh(x.numpy()).T @ np.tanh(y.numpy()), atol=2e-4)
+    ((parts, _, _, rows),) = {
+        x.nest.extents for stage in stages(gradient) for x in stage.kernels if x.product
+    }
+    assert (parts, parts * rows) == (sh.get_num_threads(), 1200)
+
+
+def test_products_fetch_each_part_of_the_inputs_and_outputs_once_before_its_use(threads):
+    layer = sh.jit(lambda x, weight: (x @ weight).softmax())
+    layer(sh.normal((768, 96)), sh.normal((96, 64)))
+    (stage,) = [each for each in stages(layer) if len(each.kernels) > 1]
+    (call,) = [each for each in stage.calls if getattr(each.routine, "warms", False)]
+    words, fetched = call.addresses[call.routine.accesses : -3], {}
+    for start, tiles, pace in zip(words[::3], words[1::3], words[2::3], strict=True):
+        length = tiles.offset * call.routine.turns * pace.offset
+        fetched[start.buffer.role] = start.offset / start.per_task, round(length / start.per_task)
+    # The output of this task, and the input of the next.
+    assert fetched == {"output": (0, 1), "input": (1, 1)}
+    assert sum(tiles.offset for tiles in words[1::3]) <= call.routine.tiles

@@ -1,11 +1,12 @@
 """Each pass on kernels written by hand."""
 
 import numpy as np
+import pytest
 
 import shaped as sh
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Step
-from shaped.compiler.memory import ALIGNMENT, plan_arena
+from shaped.compiler.memory import ALIGNMENT, plan_arena, plan_owned_arena
 from shaped.compiler.passes.copies import elide_copies
 from shaped.compiler.passes.dead_stores import drop_dead_stores
 from shaped.compiler.passes.hoisting import hoist_checks_and_scalars
@@ -97,10 +98,12 @@ def test_the_parts_of_a_split_sum_cover_each_term_once():
     assert (total.nest.extents, total.writes) == ((5,), {out})
 
 
-def test_buffers_share_memory_only_when_never_alive_together():
+@pytest.mark.parametrize("plan", [plan_arena, plan_owned_arena])
+@pytest.mark.parametrize("sizes", [range(1, 999), (500, 100, 500, 500)])
+def test_buffers_share_memory_only_when_never_alive_together(plan, sizes):
     random = np.random.default_rng(0)
-    spans = {Buffer(sh.u8, int(random.integers(1, 999))): (at, at + random.integers(4)) for at in range(200)}
-    offsets, size = plan_arena([[x for x, span in spans.items() if stage in span] for stage in range(204)])
+    spans = {Buffer(sh.u8, int(random.choice(sizes))): (at, at + random.integers(4)) for at in range(200)}
+    offsets, size = plan([[x for x, span in spans.items() if stage in span] for stage in range(204)])
     for stage in range(204):
         alive = sorted((offsets[x], x.bytes) for x, (first, last) in spans.items() if first <= stage <= last)
         assert all(
@@ -109,3 +112,10 @@ def test_buffers_share_memory_only_when_never_alive_together():
         )
     assert not any(offset % ALIGNMENT for offset in offsets.values())
     assert size < 8000
+
+
+@pytest.mark.parametrize(("smaller", "wanted"), [(128, 1024 + 128), (512, 1024)])
+def test_threads_reuse_a_place_for_another_size_only_if_that_saves_much(smaller, wanted):
+    first, second, third = (Buffer(sh.u8, size) for size in (1024, smaller, 1024))
+    offsets, size = plan_owned_arena([[first], [second], [third]])
+    assert (size, offsets[first]) == (wanted, offsets[third])

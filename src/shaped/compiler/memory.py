@@ -1,11 +1,13 @@
 """Gives temporaries places in one arena, so that those never alive together share memory."""
 
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from shaped.compiler.ir.nests import Buffer
 
 ALIGNMENT = 64
+TOLERATED_GROWTH = 1.25
 
 
 def aligned(size: int) -> int:
@@ -28,6 +30,25 @@ def plan_arena(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int
             if last_use[buffer] == stage and buffer.bytes:
                 _release(gaps, offsets[buffer], offsets[buffer] + aligned(buffer.bytes))
     return offsets, size
+
+
+def plan_owned_arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
+    """`plan_arena` for threads, in which only buffers of one size share a place, if that takes little more.
+
+    Threads divide such buffers alike, so none writes where another's cache holds an earlier one.
+    """
+    by_size: defaultdict[int, defaultdict[int, list[Buffer]]] = defaultdict(lambda: defaultdict(list))
+    for stage, buffers in enumerate(uses):
+        for buffer in buffers:
+            by_size[buffer.bytes][stage].append(buffer)
+    offsets: dict[Buffer, int] = {}
+    size = 0
+    for stages in by_size.values():
+        own, length = plan_arena(list(stages.values()))
+        offsets.update({buffer: size + offset for buffer, offset in own.items()})
+        size += length
+    tight = plan_arena(uses)
+    return (offsets, size) if size <= tight[1] * TOLERATED_GROWTH else tight
 
 
 def _take(gaps: list[tuple[int, int]], needed: int, size: int) -> int:

@@ -23,7 +23,7 @@ from shaped.compiler.cpu.runtime import Context, encode
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.kernels import Action, HostCall, View
 from shaped.compiler.ir.nests import Buffer
-from shaped.compiler.memory import plan_arena
+from shaped.compiler.memory import plan_arena, plan_owned_arena
 from shaped.core import cell
 from shaped.core.device import Array, numpy_dtype
 from shaped.core.dispatch import run_kernel
@@ -60,7 +60,7 @@ class Executable:
         self._packings = [stage.calls[0] for stage in prepared]
         packed = [call.addresses[1].buffer for call in self._packings]
         used = [[x for x in _buffers(part) if x.role == "temporary"] for part in self._parts]
-        temporaries, self.scratch_bytes = plan_arena(used)
+        temporaries, self.scratch_bytes = (plan_owned_arena if self._threads > 1 else plan_arena)(used)
         self._places: dict[Buffer | None, tuple[int, int]] = {
             **{buffer: (slot, 0) for slot, buffer in enumerate(given)},
             **{buffer: (len(given), offset) for buffer, offset in temporaries.items()},

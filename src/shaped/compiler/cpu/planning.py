@@ -26,18 +26,46 @@ from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycl
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Role
 from shaped.compiler.memory import ALIGNMENT, aligned
+from shaped.compiler.passes.splitting import split
 from shaped.core.device import numpy_dtype
 
 # Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
 STREAMED_PER_CYCLE = 4
+# Partial sums pass between cores in place of the operands, if those have this many elements for each.
+READ_PER_PARTIAL_SUM = 2
 
 
 def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
-    """The kernel's own stage, after those that pack its operands.
+    """The stages of a kernel that is in no group.
 
     `shares` has, and gains, the stride along which threads first divided an operand. Its update is divided
     alike, so that each part of a weight stays in one core's cache from step to step.
     """
+    parts = _parts_by_owner(kernel, machine, threads)
+    kernels = split(kernel, parts) if parts > 1 else [kernel]
+    return [stage for each in kernels for stage in _own_stages(each, machine, threads, shares)]
+
+
+def _parts_by_owner(kernel: Kernel, machine: Machine, threads: int) -> int:
+    """How many parts of the batch a product over it, such as a weight's gradient, is summed in.
+
+    Each thread then reads only the rows that it wrote. Besides the reading, that spares its next writing of
+    them the wait for other cores to give up their copies.
+    """
+    tiling, nest, kept = best_tiling(kernel, machine), kernel.nest, kernel.kept
+    if tiling is None or task_count(tiling.cycles, threads) < 2 * threads:
+        return 1
+    operands = [nest.steps[side.step] for side in (tiling.rows, tiling.columns)]
+    strides = [step.strides or () for step in operands]
+    if any(each[kept] < max(each) for each in strides):
+        return 1
+    made = [step.buffer for step in operands if step.buffer and step.buffer.role == "temporary"]
+    most = sum(buffer.size for buffer in made) // (READ_PER_PARTIAL_SUM * math.prod(nest.extents[:kept]))
+    return max([parts for parts in range(2, min(threads, most) + 1) if not threads % parts], default=1)
+
+
+def _own_stages(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
+    """The kernel's own stage, after those that pack its operands."""
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
+from shaped.compiler.codegen.builder import (
+    BIT,
+    I64,
+    POINTER,
+    Function,
+    Index,
+    Type,
+    Value,
+    as_value,
+    constant,
+)
 from shaped.compiler.codegen.points import Point
 from shaped.compiler.codegen.symbol import Symbol, register_type
 from shaped.compiler.cpu.loops import start
@@ -33,6 +43,9 @@ class Product:
     The block stays in the L2 cache while each panel of the other operand passes over it. If it
     `prefetches`, packed columns that are still in memory load while earlier ones are in use. So does the
     next tile of each of the epilogue's `streams`, which are positions among the steps.
+
+    If it `warms`, its addresses are followed by runs of memory to prefetch for others. Each is three words:
+    an address, a number of tiles, and the bytes for each turn of those. A run of 0 tiles never ends.
     """
 
     nest: Nest
@@ -43,6 +56,16 @@ class Product:
     per_block: int
     prefetches: bool
     streams: tuple[int, ...]
+    warms: bool = False
+
+    @property
+    def turns(self) -> int:
+        return math.prod(self.nest.extents[self.kept :])
+
+    @property
+    def tiles(self) -> int:
+        batch = math.prod(self.nest.extents[loop] for loop in self.batch_loops)
+        return batch * math.prod(panels_of(self.nest, operand.side).count for operand in self.operands)
 
     @property
     def accesses(self) -> int:
@@ -89,6 +112,8 @@ class _Emitter:
         self.scalar = register_type(self.dtype)
         self.vector = Type(self.scalar, product.lanes)
         self.spill = self.code.reserve(self.scalar, self.rows.side.tile * self.columns.side.tile)
+        self.run = self.code.reserve("ptr", 1)
+        self.code.store(self.code.offset(self.code.parameters[0], "ptr", product.accesses), self.run)
         self.panels = [panels_of(nest, operand.side) for operand in product.operands]
         # The reduced loops alone, joined where both operands allow as they now lie.
         depth = nest.extents[product.kept :]
@@ -130,7 +155,11 @@ class _Emitter:
 
             def tile(own: Index) -> None:
                 rows, columns = [panel(blocked, own), passing][:: 1 - 2 * blocked]
-                self._tile(point, rows, columns, self._ahead(columns, index if blocked else own, span[0]))
+                if product.warms:
+                    self._tile(point, rows, columns, *self._piece_of_run())
+                else:
+                    ahead = self._ahead(columns, index if blocked else own, span[0])
+                    self._tile(point, rows, columns, ahead, ALIGNMENT)
 
             code.each(span, tile)
 
@@ -149,7 +178,22 @@ class _Emitter:
         distance = panel_size * (self.product.per_block if self.product.blocked else 1)
         return code.offset(columns.address, self.scalar, code.add(start, distance))
 
-    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: Value) -> None:
+    def _piece_of_run(self) -> tuple[Value, Value]:
+        """Where a tile starts to warm, and its pace. The run's words move on to the next tile."""
+        code = self.code
+        run = code.load(POINTER, self.run)
+        counter, following = code.offset(run, "i64", 1), code.offset(run, "i64", 3)
+        ahead, left, pace = (
+            code.load(POINTER, run),
+            code.load(I64, counter),
+            code.load(I64, code.offset(run, "i64", 2)),
+        )
+        code.store(code.offset(ahead, "i8", code.scale(pace, self.product.turns)), run)
+        code.store(code.binary("sub", left, 1), counter)
+        code.store(code.select(code.compare("eq", left, 1), following, run), self.run)
+        return ahead, pace
+
+    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: Value, pace: Index) -> None:
         row_stride = 1 if self.rows.packed else self._strides(self.rows.side)[self.rows.side.loops[-1]]
         singles, vectors = self.depth.all_strides
 
@@ -163,10 +207,10 @@ class _Emitter:
                 self.columns.side.tile,
                 self.depth.extents,
                 (singles, vectors),
-                self.product.prefetches,
+                self.product.prefetches or self.product.warms,
                 bool(self.product.nest.steps[self.position].params),
             )
-            self.code.invoke(tile, rows.address, columns.address, self.spill, ahead)
+            self.code.invoke(tile, rows.address, columns.address, self.spill, ahead, pace)
 
         corner = point.at(rows.indices | columns.indices)
         if self.product.streams:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import slice_calls
 from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_bytes
+from shaped.compiler.cpu.warming import with_warming
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Move, Nest, Step
 from shaped.compiler.memory import plan_arena
@@ -107,6 +108,7 @@ def sliced_stages(slices: Sequence[Slice], count: int, machine: Machine, threads
         ahead, own = slice_calls(each.kernel, addresses, each.shared, machine, threads)
         stages += ahead
         calls += own
+    calls = with_warming(calls, count)
     offsets, size = plan_arena(
         [[x.buffer for x in call.addresses if x.buffer and _is_scratch(x.buffer)] for call in calls]
     )

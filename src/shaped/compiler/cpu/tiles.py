@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from shaped.compiler.codegen.builder import POINTER, Function, Index, Type, Value, constant
+from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, Type, Value, constant
 from shaped.compiler.ir.nests import Sizes
-from shaped.compiler.memory import ALIGNMENT
 
 # Multiply-adds in each pass of the innermost loop, which hide what the loop itself costs.
 PASS_LENGTH = 24
@@ -19,10 +18,10 @@ def copies_of(sums: int) -> int:
 
 @dataclass(frozen=True)
 class Tile:
-    """A function of `(singles, vectors, results, ahead)`, for `height` x `width` sums over the loops `depth`.
+    """A function of `(singles, vectors, results, ahead, pace)`, for `height` x `width` sums over the loops `depth`.
 
     `singles` moves by `row_stride` from row to row, and `results` by `line`. `strides` are those of both
-    operands along the depth. If `prefetches`, each turn asks for one more cache line from `ahead` on.
+    operands along the depth. If `prefetches`, each turn asks for `pace` more bytes from `ahead` on.
     """
 
     vector: Type
@@ -34,14 +33,14 @@ class Tile:
     strides: tuple[Sizes, Sizes]
     prefetches: bool
     in_pairs: bool
-    parameters = (POINTER,) * 4
+    parameters = (*[POINTER] * 4, I64)
 
     @property
     def _sums(self) -> int:
         return self.height * -(-self.width // self.vector.width)
 
     def emit(self, code: Function) -> None:
-        singles, vectors, results, ahead = code.parameters
+        singles, vectors, results, ahead, _ = code.parameters
         starts = range(0, self.width, self.vector.width)
         zeros = [constant(self.vector, 0)] * (self._sums * copies_of(self._sums))
         *totals, _ = self._walk(code, 0, [singles, vectors], [*zeros, ahead])
@@ -93,5 +92,5 @@ class Tile:
                 following.append(self._multiply_add(code, single, part, totals[len(following)]))
         if self.prefetches:
             code.prefetch(ahead)
-            ahead = code.offset(ahead, "i8", ALIGNMENT)
+            ahead = code.offset(ahead, "i8", code.parameters[-1])
         return [*totals[self._sums :], *following, ahead]

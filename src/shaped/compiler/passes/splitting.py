@@ -15,11 +15,12 @@ def split_reductions(actions: Sequence[Action], count: Callable[[Kernel], int]) 
     result: list[Action] = []
     for action in actions:
         reduces = isinstance(action, Kernel) and action.reduced and not action.is_ordered
-        result += _split(action, count(action)) if isinstance(action, Kernel) and reduces else [action]
+        result += split(action, count(action)) if isinstance(action, Kernel) and reduces else [action]
     return result
 
 
-def _split(kernel: Kernel, wanted: int) -> list[Kernel]:
+def split(kernel: Kernel, wanted: int) -> list[Kernel]:
+    """About `wanted` parts of the first reduced loop."""
     nest, kept = kernel.nest, kernel.kept
     extent = nest.extents[kept]
     parts = min(wanted, extent)
