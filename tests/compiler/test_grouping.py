@@ -52,9 +52,24 @@ def test_a_slice_of_columns_jumps_between_the_rows_of_a_large_lasting_buffer(rol
     assert (rows.jumps(1000), columns.jumps(1000), columns.jumps(24_000)) == (0, by_columns, 0)
 
 
-def test_a_softmax_keeps_no_whole_temporary(threads):
+def test_a_softmax_works_in_its_output_and_keeps_less_than_a_row(threads):
     x = sh.normal((600, 500))
-    assert scratch_bytes(sh.softmax, x) < x.size * 4 / 10
+    assert scratch_bytes(sh.softmax, x) < 500 * 4
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda y, total: y.flip(1) / total,
+        lambda y, total: y / total + y.flip(1),
+        lambda y, total: (y / total).to_dtype(sh.f64),
+        lambda y, total: (z := y / total) + (z * y).sum(1, keepdims=True),
+        lambda y, total: sh.concat([y / total, y * total], 1),
+    ],
+)
+def test_a_value_that_is_still_needed_is_not_overwritten(threads, finish):
+    x = sh.normal((600, 500))
+    assert scratch_bytes(lambda x: finish(y := x.exp(), y.sum(1, keepdims=True)), x) < x.size * 4
 
 
 @pytest.mark.parametrize("heads", [24, 1])

@@ -13,7 +13,7 @@ from itertools import islice
 
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import stages_of
-from shaped.compiler.cpu.slices import Cut, sliced_stages
+from shaped.compiler.cpu.slices import Cut, finished_in_place, sliced_stages
 from shaped.compiler.cpu.stages import SHORTEST_TASK, Stage, without_repeated_packs
 from shaped.compiler.cpu.tiling import cycles_of
 from shaped.compiler.ir.kernels import Action, HostCall, Kernel
@@ -175,7 +175,7 @@ class _Group:
             if buffer.role == "temporary" and len({cut.kernel for cut, _ in accesses}) == users[buffer]:
                 period = accesses[0][0].period(accesses[0][1])
                 private[buffer] = Buffer(buffer.dtype, -(-buffer.size // period) * period // count, "scratch")
-        slices = [cut.first_slice(count, private) for cut in self.cuts]
+        slices = [cut.first_slice(count, private) for cut in finished_in_place(self.cuts, private)]
         stages = sliced_stages(slices, count, self._machine, self._threads)
         stages[-1].kernels = [cut.kernel for cut in self.cuts]
         return stages

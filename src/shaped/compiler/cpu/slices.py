@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -95,6 +95,27 @@ class Cut(NamedTuple):
         extents = list(self.kernel.nest.extents)
         extents[self.loop] //= count
         return Slice(replace(self.kernel, nest=Nest(tuple(extents), tuple(steps))).tidied(), advances)
+
+
+def finished_in_place(cuts: Sequence[Cut], private: Collection[Buffer]) -> list[Cut]:
+    """A `private` value whose last use makes a lasting one, element for element, lives where that will.
+
+    The wait for that memory then falls in the earlier kernel, which has arithmetic to hide it behind.
+    """
+    last_use = {buffer: kernel for kernel, _ in cuts for buffer in kernel.reads | kernel.writes}
+    seen: set[Buffer] = set()
+    renamed: dict[Buffer, Buffer] = {}
+    for kernel, _ in cuts:
+        seen |= kernel.reads
+        new = kernel.stores[0].buffer
+        if new and new not in private and new not in seen and new.size == kernel.nest.size:
+            loaded = [step.buffer for step in kernel.nest.steps if step.kind == "load" and step.buffer]
+            for old in [x for x in loaded if x in private and last_use[x] is kernel]:
+                if (old.dtype, old.size) == (new.dtype, new.size) and kernel.replaces(old, new):
+                    renamed[old] = new
+                    break
+        seen |= kernel.writes
+    return [cut._replace(kernel=cut.kernel.renamed(renamed)) for cut in cuts]
 
 
 def sliced_stages(slices: Sequence[Slice], count: int, machine: Machine, threads: int) -> list[Stage]:

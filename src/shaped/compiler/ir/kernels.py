@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -61,6 +61,19 @@ class Kernel:
 
     def with_steps(self, steps: Iterable[Step]) -> Kernel:
         return replace(self, nest=Nest(self.nest.extents, tuple(steps)))
+
+    def renamed(self, buffers: Mapping[Buffer, Buffer]) -> Kernel:
+        if buffers.keys().isdisjoint(self.reads | self.writes):
+            return self
+        steps = self.nest.steps
+        return self.with_steps(
+            x._replace(buffer=buffers[x.buffer]) if x.buffer and x.buffer in buffers else x for x in steps
+        )
+
+    def replaces(self, old: Buffer, new: Buffer) -> bool:
+        """Whether each element of `old` is read only where the same element of `new` is written."""
+        (store,) = self.accesses(new)
+        return all(same_place(step, store) for step in self.accesses(old))
 
     def tidied(self) -> Kernel:
         """With as few loops as possible: kept ones in the order of the first store, others as loads lie."""

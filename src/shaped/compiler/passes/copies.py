@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shaped.compiler.ir.kernels import Action, HostCall, Kernel, View, same_place
+from shaped.compiler.ir.kernels import Action, Kernel, View, same_place
 from shaped.compiler.ir.nests import Buffer
 
 
@@ -31,7 +31,8 @@ def elide_copies(actions: Sequence[Action]) -> list[Action]:
         first = actions[born]
         if target.role == "state" and born <= last_check:
             continue
-        if all(use < born or (use == born and _updates_in_place(first, source, target)) for use in old_uses):
+        in_place = born in old_uses and isinstance(first, Kernel) and first.replaces(target, source)
+        if all(use < born or (use == born and in_place) for use in old_uses):
             renamed[source] = target
     rewritten = [_renamed(action, renamed) for action in actions]
     return [action for action in rewritten if len(set(_whole_copy(action) or ())) != 1]
@@ -46,23 +47,10 @@ def _whole_copy(action: Action) -> tuple[Buffer, Buffer] | None:
     return (load.buffer, store.buffer) if whole and same_place(load, store) else None
 
 
-def _updates_in_place(action: Action, new: Buffer, old: Buffer) -> bool:
-    """Whether each element of `old` is read only where the same element of `new` is written."""
-    if not isinstance(action, Kernel):
-        return False
-    (store,) = action.accesses(new)
-    return all(same_place(step, store) for step in action.accesses(old))
-
-
 def _renamed(action: Action, renamed: dict[Buffer, Buffer]) -> Action:
     def view(old: View) -> View:
         return old._replace(buffer=renamed.get(old.buffer, old.buffer))
 
-    if renamed.keys().isdisjoint(action.reads | action.writes):
-        return action
-    if isinstance(action, HostCall):
-        return replace(action, inputs=tuple(map(view, action.inputs)), output=view(action.output))
-    steps = action.nest.steps
-    return action.with_steps(
-        x._replace(buffer=renamed[x.buffer]) if x.buffer in renamed else x for x in steps
-    )
+    if isinstance(action, Kernel):
+        return action.renamed(renamed)
+    return replace(action, inputs=tuple(map(view, action.inputs)), output=view(action.output))
