@@ -182,6 +182,8 @@ class Emitter:
             (box, number(patches.fill, patches.dtype, math.prod(map(len, box))))
             for box in patches.uncovered()
         ]
-        for ranges, nest in (*fills, *patches.boxes):
+        # A box that comes first can merge into the kernel that computes it.
+        overlaps = any(nest.size == whole.size for _, nest in fills)
+        for ranges, nest in (*fills, *patches.boxes) if overlaps else (*patches.boxes, *fills):
             self.write(nest, self.viewed(views.sliced, whole, shape, ranges))
         return whole
