@@ -1,6 +1,7 @@
 """What this machine can do at best, measured with loops that do nothing else, and a workload's floor from it."""
 
 import ctypes
+import math
 import os
 import statistics
 import time
@@ -15,6 +16,7 @@ from shaped.compiler.codegen.builder import I64, POINTER, VOID, Function, Module
 from shaped.compiler.cpu.arrays import aligned_bytes
 from shaped.compiler.cpu.engine import load
 from shaped.compiler.cpu.machine import host
+from shaped.compiler.cpu.padding import skipping_padding
 from shaped.compiler.ir.kernels import Kernel
 
 # Independent sums, which hide the latency of a multiply-add, and places that memory is read from at once.
@@ -99,9 +101,14 @@ def bandwidth(size: int) -> float:
 def floor_seconds(jitted: Any) -> float:
     """The longer of the times for the last call's products, and for touching its arguments and state once."""
     actions = jitted._last[0].compiled.program.actions
-    flops = sum(2 * x.nest.size for x in actions if isinstance(x, Kernel) and x.product)
+    products = [x for x in skipping_padding(actions, host(), 1) if isinstance(x, Kernel) and x.product]
+    flops = sum(2 * x.nest.size * _share_without_padding(x) for x in products)
     size = sum(x.bytes for x in {b for a in actions for b in a.reads | a.writes} if x.role != "temporary")
     return max(flops / peak_flops(), size / bandwidth(size))
+
+
+def _share_without_padding(product: Kernel) -> float:
+    return math.prod(step.params[1] for step in product.nest.steps if step.kind == "position" and step.params)
 
 
 def description() -> str:

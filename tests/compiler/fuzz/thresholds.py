@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from shaped.compiler.cpu import backend, executable, grouping, machine, stages
+from shaped.compiler.cpu import backend, executable, grouping, machine, padding, stages
 from shaped.compiler.lowering import primitives, reductions
 
 
@@ -19,6 +19,8 @@ def everything_large():
             (backend, "DEEPEST_PRODUCT", 32),
             (grouping, "SLICE_BYTES", 64),
             (grouping, "TOLERATED_CYCLES", 10_000),
+            (padding, "CYCLES_PER_WEIGHT", 0),
+            (padding, "LEAST_SAVING", 0),
             (primitives, "REUSED_FROM", 1),
             (reductions, "FEWEST_PAIRED", 2),
         ]:

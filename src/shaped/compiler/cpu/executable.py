@@ -19,6 +19,7 @@ from shaped.compiler.cpu.constants import copies_of
 from shaped.compiler.cpu.engine import compile_routines
 from shaped.compiler.cpu.grouping import plan_stages
 from shaped.compiler.cpu.machine import host
+from shaped.compiler.cpu.padding import skipping_padding
 from shaped.compiler.cpu.runtime import Context, encode
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.kernels import Action, HostCall, View
@@ -48,7 +49,7 @@ class Executable:
     def __init__(self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]) -> None:
         self._threads = get_num_threads()
         self._passed, self._bound = passed, bound
-        planned = plan_stages(actions, host(), self._threads)
+        planned = plan_stages(skipping_padding(actions, host(), self._threads), host(), self._threads)
         prepared = [each for each in planned if isinstance(each, Stage) and each.prepared]
         self._parts = [each for each in planned if not (isinstance(each, Stage) and each.prepared)]
         self._code = compile_routines(

@@ -166,7 +166,7 @@ class _Group:
         if len(self.cuts) < 2:
             return 0
         room = self._counts[-1] * self._machine.cache_bytes / 2
-        return sum(min(buffer.bytes, math.sqrt(buffer.bytes * room)) for buffer in self._passed)
+        return sum(min(x.bytes, math.sqrt(x.bytes * room)) for x in self._passed & self._inside.reads)
 
     def stages(self, users: Counter[Buffer]) -> list[Stage]:
         count, private = self._count(), {}

@@ -69,7 +69,9 @@ def _own_stages(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buf
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
     tasks = task_count(cycles_of(kernel, machine), threads)
     if tiling is None:
-        return [spread(_untiled(kernel, machine), addresses.values(), tasks, threads, kernel)]
+        stage = spread(_untiled(kernel, machine), addresses.values(), tasks, threads, kernel)
+        stage.prepared = any(buffer.role == "constant" for buffer in kernel.writes)
+        return [stage]
     constants = constant_loads(kernel)
     plans = [
         _ProductPlan(kernel, each, addresses, constants, machine, tasks, threads, shares)

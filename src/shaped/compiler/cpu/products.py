@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,10 +21,11 @@ from shaped.compiler.codegen.builder import (
 )
 from shaped.compiler.codegen.points import Point
 from shaped.compiler.codegen.symbol import Symbol, register_type
+from shaped.compiler.cpu.clipping import clipped
 from shaped.compiler.cpu.loops import start
 from shaped.compiler.cpu.panels import Panels, advanced
 from shaped.compiler.cpu.tiles import Tile
-from shaped.compiler.cpu.tiling import Side
+from shaped.compiler.cpu.tiling import Side, clips
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
@@ -123,6 +125,8 @@ class _Emitter:
             else self._strides(side)[product.kept :]
             for side, packed in product.operands
         ]
+        self.clips = clips(nest, product.kept, [side.loops[-1] for side, _ in product.operands])
+        strides += [(nest.steps[at].strides or ())[product.kept :] for at in self.clips]
         self.depth = Nest(
             depth, tuple([Step("load", nest.steps[0].dtype, strides=x) for x in strides])
         ).coalesced()
@@ -182,12 +186,8 @@ class _Emitter:
         """Where a tile starts to warm, and its pace. The run's words move on to the next tile."""
         code = self.code
         run = code.load(POINTER, self.run)
-        counter, following = code.offset(run, "i64", 1), code.offset(run, "i64", 3)
-        ahead, left, pace = (
-            code.load(POINTER, run),
-            code.load(I64, counter),
-            code.load(I64, code.offset(run, "i64", 2)),
-        )
+        counter, given_pace, following = (code.offset(run, "i64", word) for word in (1, 2, 3))
+        ahead, left, pace = code.load(POINTER, run), code.load(I64, counter), code.load(I64, given_pace)
         code.store(code.offset(ahead, "i8", code.scale(pace, self.product.turns)), run)
         code.store(code.binary("sub", left, 1), counter)
         code.store(code.select(code.compare("eq", left, 1), following, run), self.run)
@@ -195,7 +195,15 @@ class _Emitter:
 
     def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: Value, pace: Index) -> None:
         row_stride = 1 if self.rows.packed else self._strides(self.rows.side)[self.rows.side.loops[-1]]
-        singles, vectors = self.depth.all_strides
+        singles, vectors, *places = self.depth.all_strides
+        code, corner = self.code, point.at(rows.indices | columns.indices)
+        firsts, counts, is_empty = clipped(
+            corner, self.depth.extents, dict(zip(self.clips, places, strict=True))
+        )
+        starts = [
+            advanced(code, panel.address, self.scalar, list(firsts.values()), [strides[x] for x in firsts])
+            for panel, strides in ((rows, singles), (columns, vectors))
+        ]
 
         def accumulate(height: int, width: int) -> None:
             loaded = width + -width % self.vector.width if self.columns.packed else width
@@ -209,18 +217,24 @@ class _Emitter:
                 (singles, vectors),
                 self.product.prefetches or self.product.warms,
                 bool(self.product.nest.steps[self.position].params),
+                tuple(counts),
             )
-            self.code.invoke(tile, rows.address, columns.address, self.spill, ahead, pace)
+            code.invoke(tile, *starts, self.spill, ahead, pace, *counts.values())
 
-        corner = point.at(rows.indices | columns.indices)
         if self.product.streams:
             self._prefetch_streams(corner)
+        if is_empty:
+            with code.when(is_empty):
+                code.store(
+                    constant(Type(self.scalar, self.rows.side.tile * self.columns.side.tile), 0), self.spill
+                )
 
         def of_width(width: int) -> None:
-            self.panels[0].by_size(self.code, rows.start, lambda height: accumulate(height, width))
+            with code.when(code.binary("xor", is_empty, 1)) if is_empty else nullcontext():
+                self.panels[0].by_size(code, rows.start, lambda height: accumulate(height, width))
             self._epilogue(corner, rows.start, width)
 
-        self.panels[1].by_size(self.code, columns.start, of_width)
+        self.panels[1].by_size(code, columns.start, of_width)
 
     def _prefetch_streams(self, corner: Point) -> None:
         """Ask for the tile after the one at `corner`: its rows are too short for the hardware to foresee."""

@@ -35,7 +35,10 @@ class Call(NamedTuple):
 
 @dataclass
 class Stage:
-    """Calls that each of `tasks` makes in turn. One that is `prepared` runs only when constants change."""
+    """Calls that each of `tasks` makes in turn.
+
+    One that is `prepared` makes its second address from its first, and runs only when that constant changes.
+    """
 
     calls: list[Call]
     tasks: int

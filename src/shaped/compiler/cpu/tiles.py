@@ -22,6 +22,7 @@ class Tile:
 
     `singles` moves by `row_stride` from row to row, and `results` by `line`. `strides` are those of both
     operands along the depth. If `prefetches`, each turn asks for `pace` more bytes from `ahead` on.
+    The number of turns of each `clipped` loop is one more argument.
     """
 
     vector: Type
@@ -33,14 +34,18 @@ class Tile:
     strides: tuple[Sizes, Sizes]
     prefetches: bool
     in_pairs: bool
-    parameters = (*[POINTER] * 4, I64)
+    clipped: Sizes = ()
+
+    @property
+    def parameters(self) -> tuple[Type, ...]:
+        return (*[POINTER] * 4, *[I64] * (1 + len(self.clipped)))
 
     @property
     def _sums(self) -> int:
         return self.height * -(-self.width // self.vector.width)
 
     def emit(self, code: Function) -> None:
-        singles, vectors, results, ahead, _ = code.parameters
+        singles, vectors, results, ahead, *_ = code.parameters
         starts = range(0, self.width, self.vector.width)
         zeros = [constant(self.vector, 0)] * (self._sums * copies_of(self._sums))
         *totals, _ = self._walk(code, 0, [singles, vectors], [*zeros, ahead])
@@ -67,6 +72,8 @@ class Tile:
                 values = self._walk(code, loop + 1, moved(first, turn), values)
             return values
 
+        if loop in self.clipped:
+            return code.fold((0, code.parameters[5 + self.clipped.index(loop)], 1), carried, run)
         whole = extent - extent % together
         return run(whole, code.fold((0, whole, together), carried, run), extent - whole)
 
@@ -92,5 +99,5 @@ class Tile:
                 following.append(self._multiply_add(code, single, part, totals[len(following)]))
         if self.prefetches:
             code.prefetch(ahead)
-            ahead = code.offset(ahead, "i8", code.parameters[-1])
+            ahead = code.offset(ahead, "i8", code.parameters[4])
         return [*totals[self._sums :], *following, ahead]

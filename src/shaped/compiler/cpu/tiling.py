@@ -82,6 +82,7 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
             height, width = nest.extents[row], nest.extents[column]
             cycles, rows, count = _best_tiles(height, width, depth, lanes, machine.registers)[0]
             cycles *= results // (height * width)
+            cycles *= math.prod(nest.steps[at].params[1] for at in clips(nest, kept, (row, column)))
             cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column)
             cycles += results * SCATTERING * sum(abs(strides[column]) > 1 for strides in epilogue)
             # Results in their logical order are likelier to suit what uses them.
@@ -109,6 +110,16 @@ def other_tiles(kernel: Kernel, best: Tiling, machine: Machine) -> list[Tiling]:
             best.columns._replace(tile=count * lanes),
         )
         for cycles, rows, count in tiles
+    ]
+
+
+def clips(nest: Nest, kept: int, tiled: Collection[int]) -> list[int]:
+    """The position steps by which whole tiles can skip the turns of an outer reduced loop, or all turns."""
+    return [
+        at
+        for at, step in enumerate(nest.steps)
+        if step.kind == "position" and step.params and step.strides
+        if not any(step.strides[loop] for loop in (*tiled, -1)) and any(step.strides[:kept])
     ]
 
 

@@ -19,6 +19,14 @@ Sizes: TypeAlias = tuple[int, ...]
 Role: TypeAlias = Literal["input", "constant", "state", "output", "temporary", "scratch"]
 
 
+class Border(NamedTuple):
+    """An axis of a buffer, along which all elements are 0 but those `inside`."""
+
+    stride: int
+    extent: int
+    inside: range
+
+
 @dataclass(eq=False, slots=True)
 class Buffer:
     """Room for `size` elements."""
@@ -28,6 +36,7 @@ class Buffer:
     role: Role = "temporary"
     # Many products read it, as the steps of a recurrent layer do their weight.
     is_reused: bool = False
+    borders: tuple[Border, ...] = ()
 
     @property
     def packs_once(self) -> bool:
@@ -43,7 +52,9 @@ class Step(NamedTuple):
     """One instruction in the body of a nest. `operands` are positions of earlier steps.
 
     - number: the constant whose bytes are `params[0]`.
-    - position: `offset` plus each loop's index times its stride.
+    - position: `offset` plus each loop's index times its stride. With parameters it serves the nest's
+      product, whose terms are 0 unless it is in `range(params[0])`, as it is for the share `params[1]` of
+      them. That holds only if the nest's last step loads a 0.
     - load: the element of `buffer` at that position. With an operand, plus that operand times `params[0]`.
     - store: writes operand 0 likewise, with an optional operand 1; it adds if `params[1]`.
     - apply: the elementwise `op`.

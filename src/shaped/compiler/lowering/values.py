@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shaped.compiler.ir.kernels import Action, Kernel, View
-from shaped.compiler.ir.nests import Buffer, Move, Nest, Sizes, Step, cuts, dense_strides, load
+from shaped.compiler.ir.nests import Border, Buffer, Move, Nest, Sizes, Step, cuts, dense_strides, load
 from shaped.compiler.lowering import views
 from shaped.core.device import numpy_dtype
 from shaped.dtypes import DType
@@ -177,7 +177,11 @@ class Emitter:
         if patches.boxes:
             ranges, largest = max(patches.boxes, key=lambda box: box[1].size)
             order = axis_order(largest, tuple(map(len, ranges)))
-        whole = loaded(dense_view(patches.dtype, shape, order))
+        view = dense_view(patches.dtype, shape, order)
+        if len(patches.boxes) == 1 and not patches.fill:
+            axes = map(Border, view.strides, shape, patches.boxes[0][0])
+            view.buffer.borders = tuple([x for x in axes if x.inside.step == 1 and len(x.inside) < x.extent])
+        whole = loaded(view)
         fills = [
             (box, number(patches.fill, patches.dtype, math.prod(map(len, box))))
             for box in patches.uncovered()

@@ -1,0 +1,111 @@
+"""Lets a product skip the terms in which it would multiply by padding.
+
+With a 3x3 kernel, those are a sixth of the work on 8x8 images and a third on 4x4. Zero times infinity is
+NaN, so nothing is skipped unless another kernel has found that all weights are finite.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.cpu.stages import task_count
+from shaped.compiler.cpu.tiling import best_tiling, cycles_of
+from shaped.compiler.ir.kernels import Action, Kernel
+from shaped.compiler.ir.nests import Border, Buffer, Move, Nest, Step
+from shaped.compiler.passes.splitting import split
+from shaped.dtypes import i64
+from shaped.ops.elementwise import SUB
+
+# A product must save this share of its time, after this many cycles for each weight that every call checks.
+LEAST_SAVING, CYCLES_PER_WEIGHT = 0.02, 0.5
+
+
+def skipping_padding(actions: Sequence[Action], machine: Machine, threads: int) -> list[Action]:
+    """Gives products the steps that `Step` describes. Each check runs as soon as its weights are written."""
+    written: dict[Buffer | None, int] = {}
+    flags: dict[tuple[Nest, int], Buffer] = {}
+    checks: defaultdict[int, list[Action]] = defaultdict(list)
+    result = list(actions)
+    for position, action in enumerate(actions):
+        if isinstance(action, Kernel) and (found := _worth_skipping(action, machine)):
+            places, weights = found
+            (load,), after = weights.steps, written.get(weights.steps[0].buffer, -1)
+            if (weights, after) not in flags:
+                flags[weights, after] = Buffer(
+                    load.dtype, 1, "constant" if _is_constant(load) else "temporary"
+                )
+                check = _check(weights, flags[weights, after], action.lines)
+                parts = 1 if _is_constant(load) else task_count(cycles_of(check, machine), threads)
+                checks[after] += split(check, parts)
+            flag = Step(
+                "load", load.dtype, buffer=flags[weights, after], strides=(0,) * len(action.nest.extents)
+            )
+            result[position] = action.with_steps([*action.nest.steps, *places, flag])
+        written.update(dict.fromkeys(action.writes, position))
+    return checks[-1] + [each for at, action in enumerate(result) for each in (action, *checks[at])]
+
+
+def _worth_skipping(kernel: Kernel, machine: Machine) -> tuple[list[Step], Nest] | None:
+    """Position steps for the padded operand of a product, and the other operand in the order of its memory."""
+    nest, product = kernel.nest, kernel.product
+    operands = [nest.steps[each] for each in product.operands] if product else []
+    for padded, other in zip(operands, reversed(operands), strict=True):
+        borders = padded.buffer.borders if padded.buffer else ()
+        # Checking a temporary would keep all of it in memory.
+        is_lasting = other.buffer and other.buffer.role != "temporary"
+        if not borders or not is_lasting or not (plain := best_tiling(kernel, machine)):
+            continue
+        places = [step for border in borders if (step := _place(nest, padded, border))]
+        weights = _in_memory_order(Nest(nest.extents, (other,)))
+        cycles = cycles_of(kernel.with_steps([*nest.steps, *places]), machine)
+        checking = 0 if _is_constant(other) else weights.size * CYCLES_PER_WEIGHT
+        if cycles + checking < plain.cycles * (1 - LEAST_SAVING):
+            return places, weights
+    return None
+
+
+def _is_constant(load: Step) -> bool:
+    return load.buffer is not None and load.buffer.role == "constant"
+
+
+def _in_memory_order(load: Nest) -> Nest:
+    (strides,) = load.all_strides
+    loops = load.memory_order(loop for loop, stride in enumerate(strides) if stride)
+    moves = [Move(load.extents[loop], loop, 1 if strides[loop] > 0 else -1) for loop in loops]
+    return load.moved(moves, [(loop, extent - 1) for extent, loop, by in moves if by < 0]).coalesced()
+
+
+def _place(nest: Nest, load: Step, border: Border) -> Step | None:
+    """Where the load is on one axis, counted from the end of the padding; None if that is not affine."""
+    period, strides = border.stride * border.extent, load.strides or ()
+    along = tuple([0 if x % border.stride or not x % period else x // border.stride for x in strides])
+    within = [x if x % border.stride else 0 for x in strides]
+    first, inner = divmod(load.offset % period, border.stride)
+
+    def last(start: int, steps: Sequence[int]) -> int:
+        return start + sum(step * (extent - 1) for step, extent in zip(steps, nest.extents, strict=True))
+
+    if min(strides) < 0 or last(inner, within) >= border.stride or last(first, along) >= border.extent:
+        return None
+    if sum(map(bool, along)) != 2:
+        return None
+    places = first + np.add.outer(
+        *[step * np.arange(n) for step, n in zip(along, nest.extents, strict=True) if step]
+    )
+    share = float(np.mean((border.inside.start <= places) & (places < border.inside.stop)))
+    return Step(
+        "position", i64, params=(len(border.inside), share), offset=first - border.inside.start, strides=along
+    )
+
+
+def _check(weights: Nest, flag: Buffer, lines: tuple[str, ...]) -> Kernel:
+    """A kernel that stores 0 if all weights are finite, and otherwise NaN."""
+    steps = (
+        *weights.steps,
+        Step("apply", flag.dtype, (0, 0), SUB),
+        Step("reduce", flag.dtype, (1,), params=("add",)),
+        Step("store", flag.dtype, (2,), buffer=flag, strides=(0,) * len(weights.extents)),
+    )
+    return Kernel(Nest(weights.extents, steps), len(weights.extents), lines=lines)
