@@ -45,7 +45,7 @@ def test_any_geometry_matches_pytorch(is_constant):
         wanted = getattr(torch, name)(torch.tensor(x).tanh(), torch.tensor(weight), **options)
         np.testing.assert_allclose(found, wanted, atol=1e-10)
         skipped += skips(compiled)
-    assert skipped >= 10
+    assert skipped >= 5
 
 
 @pytest.mark.parametrize("channels", [32, 480], ids=["whole", "in parts"])

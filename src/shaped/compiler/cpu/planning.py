@@ -53,7 +53,7 @@ def _parts_by_owner(kernel: Kernel, machine: Machine, threads: int) -> int:
     them the wait for other cores to give up their copies.
     """
     tiling, nest, kept = best_tiling(kernel, machine), kernel.nest, kernel.kept
-    if tiling is None or task_count(tiling.cycles, threads) < 2 * threads:
+    if tiling is None or not kernel.reduced or task_count(tiling.cycles, threads) < 2 * threads:
         return 1
     operands = [nest.steps[side.step] for side in (tiling.rows, tiling.columns)]
     strides = [step.strides or () for step in operands]
