@@ -161,7 +161,6 @@ class _ProductPlan:
             which: self._pack(which) for which in (0, 1) if self._needs_packing(which, self._is_shared(which))
         }
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
-        prefetches = 1 in self.packs and self.is_constant(1) and self._bytes(1) > machine.cache_bytes // 4
         self.routine = Product(
             anonymous(nest),
             kernel.kept,
@@ -169,7 +168,7 @@ class _ProductPlan:
             (rows, columns),
             self._blocked,
             self._per_block,
-            prefetches,
+            self._prefetched(),
             streams,
         )
 
@@ -229,6 +228,13 @@ class _ProductPlan:
     def _bytes(self, which: int) -> int:
         return self._panels[which].count * self.sides[which].tile * self._depth * self._size
 
+    def _prefetched(self) -> int | None:
+        """The packed operand that comes from beyond the cache: large weights, or what passes over each block."""
+        cache, passing = self._machine.cache_bytes, 1 - self._blocked
+        if 1 in self.packs and self.is_constant(1) and self._bytes(1) > cache // 4:
+            return 1
+        return passing if passing in self.packs and self._bytes(passing) > cache else None
+
     def _streams(self) -> tuple[int, ...]:
         """The epilogue's accesses to a new element for each result that miss the cache, once each."""
         row, column = (side.loops[-1] for side in self.sides)
@@ -271,7 +277,10 @@ class _ProductPlan:
         return int(large or too_few or spares_sharing)
 
     def _panels_per_block(self) -> int:
-        fitting = -(-self._bytes(self._blocked) // (self._machine.cache_bytes // 4))
+        # Each block reads all of the other operand, so it is worth more of the cache if that comes from afar.
+        cache = self._machine.cache_bytes
+        room = cache // (2 if self._bytes(1 - self._blocked) > 4 * cache else 4)
+        fitting = -(-self._bytes(self._blocked) // room)
         blocks = max(fitting, -(-self._tasks // self._batches))
         threads = self._threads if self._tasks > 1 else 1
         return even_length(self._panels[self._blocked].count, blocks, threads, self._batches)
@@ -294,8 +303,9 @@ class _ProductPlan:
         strides = self._nest.steps[side.step].strides or ()
         down = abs(strides[-1]) * self._size
         # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
-        # Fetching panels from another core costs more than that, as long as the operand fits the cache.
-        tolerated = self._machine.cache_bytes // (1 if is_shared else 16)
+        # Fetching panels from another core costs more than that, as long as the operand fits the cache and
+        # a tile's turn is long enough to wait in.
+        tolerated = self._machine.cache_bytes // (1 if is_shared and self._machine.vector_bytes == 64 else 16)
         sparse = down > 2 * ALIGNMENT and self._depth * down > tolerated
         reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
         return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)

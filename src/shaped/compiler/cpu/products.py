@@ -42,9 +42,9 @@ class Operand(NamedTuple):
 class Product:
     """A unit of the grid is one batch, and a block of `per_block` panels of the operand `blocked`.
 
-    The block stays in the L2 cache while each panel of the other operand passes over it. If it
-    `prefetches`, packed columns that are still in memory load while earlier ones are in use. So does the
-    next tile of each of the epilogue's `streams`, which are positions among the steps.
+    The block stays in the L2 cache while each panel of the other operand passes over it. Panels of
+    the packed operand `prefetched` load while earlier ones are in use. So does the next tile of each of the
+    epilogue's `streams`, which are positions among the steps.
 
     If it `warms`, its addresses are followed by runs of memory to prefetch for others. Each is three words:
     an address, a number of tiles, and the bytes for each turn of those. A run of 0 tiles never ends.
@@ -56,7 +56,7 @@ class Product:
     operands: tuple[Operand, Operand]
     blocked: int
     per_block: int
-    prefetches: bool
+    prefetched: int | None
     streams: tuple[int, ...]
     warms: bool = False
 
@@ -159,28 +159,30 @@ class _Emitter:
 
             def tile(own: Index) -> None:
                 rows, columns = [panel(blocked, own), passing][:: 1 - 2 * blocked]
-                if product.warms:
-                    self._tile(point, rows, columns, *self._piece_of_run())
-                else:
-                    ahead = self._ahead(columns, index if blocked else own, span[0])
-                    self._tile(point, rows, columns, ahead, ALIGNMENT)
+                ahead = self._piece_of_run() if product.warms else None
+                if product.prefetched == blocked:
+                    ahead = self._piece_of_panel(blocked, (rows, columns)[blocked], index)
+                elif product.prefetched is not None:
+                    ahead = self._piece_of_panel(
+                        1 - blocked, passing, code.binary("sub", as_value(own), span[0])
+                    )
+                self._tile(point, rows, columns, ahead)
 
             code.each(span, tile)
 
         code.each((0, self.panels[1 - blocked].count, 1), over_block)
 
-    def _ahead(self, columns: _Panel, row_panel: Index, block_start: Index) -> Value:
-        """Where a tile starts to prefetch: the tiles of a column each take a part of the next block's panel."""
-        if not self.product.prefetches:
-            return columns.address
-        code, panel_size = self.code, self.depth.size * self.columns.side.tile
-        part = self.depth.size * ALIGNMENT // self.dtype.itemsize
-        number = row_panel if self.product.blocked else code.binary("sub", as_value(row_panel), block_start)
-        start = code.intrinsic(
-            "smin", as_value(code.scale(number, part)), as_value(max(0, panel_size - part))
+    def _piece_of_panel(self, which: int, panel: _Panel, number: Index) -> tuple[Value, Index]:
+        """Where a tile starts to prefetch, and its pace: those that share a panel each take a part of the next."""
+        product, turns = self.product, self.depth.size
+        size = turns * product.operands[which].side.tile * self.dtype.itemsize
+        is_blocked = which == product.blocked
+        sharing = self.panels[1 - which].count if is_blocked else product.per_block
+        pace = min(ALIGNMENT, -(-size // (sharing * turns)))
+        distance = self.code.add(
+            self.code.scale(number, pace * turns), size * (product.per_block if is_blocked else 1)
         )
-        distance = panel_size * (self.product.per_block if self.product.blocked else 1)
-        return code.offset(columns.address, self.scalar, code.add(start, distance))
+        return self.code.offset(panel.address, "i8", distance), pace
 
     def _piece_of_run(self) -> tuple[Value, Value]:
         """Where a tile starts to warm, and its pace. The run's words move on to the next tile."""
@@ -193,7 +195,7 @@ class _Emitter:
         code.store(code.select(code.compare("eq", left, 1), following, run), self.run)
         return ahead, pace
 
-    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: Value, pace: Index) -> None:
+    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: tuple[Value, Index] | None) -> None:
         row_stride = 1 if self.rows.packed else self._strides(self.rows.side)[self.rows.side.loops[-1]]
         singles, vectors, *places = self.depth.all_strides
         code, corner = self.code, point.at(rows.indices | columns.indices)
@@ -215,11 +217,11 @@ class _Emitter:
                 self.columns.side.tile,
                 self.depth.extents,
                 (singles, vectors),
-                self.product.prefetches or self.product.warms,
+                ahead is not None,
                 bool(self.product.nest.steps[self.position].params),
                 tuple(counts),
             )
-            code.invoke(tile, *starts, self.spill, ahead, pace, *counts.values())
+            code.invoke(tile, *starts, self.spill, *(ahead or (self.spill, 0)), *counts.values())
 
         if self.product.streams:
             self._prefetch_streams(corner)

@@ -29,7 +29,7 @@ def with_warming(calls: Sequence[Call], tasks: int) -> list[Call]:
     carriers = {
         at: call.routine
         for at, call in enumerate(calls)
-        if isinstance(call.routine, Product) and not call.routine.prefetches
+        if isinstance(call.routine, Product) and call.routine.prefetched is None
     }
     needed = sum(region.size for regions in cold for region in regions)
     if not carriers or not needed:
