@@ -24,8 +24,12 @@ SHARE_OF_FLOOR = 0.8
 
 @dataclass
 class Result:
-    """`seconds` has the median call of each round; `megabytes` is peak memory above that after the import."""
+    """`seconds` has the median call of each round; `megabytes` is peak memory above that after the import.
 
+    `start_up` is the time to import the library and set up the job, before the first call.
+    """
+
+    start_up: float
     first_call: float
     samples: np.ndarray
     seconds: list[float] = field(default_factory=list)
@@ -72,16 +76,21 @@ def compare(
 
 
 def _serve(pipe: Connection, make_library: Callable[[], Any], job: Callable[[], Any]) -> None:
+    start = time.perf_counter()
     library = make_library()
-    imported = _megabytes("VmRSS")
-    call = library.prepare(job())
+    imported, importing = _megabytes("VmRSS"), time.perf_counter() - start
+    work = job()
+    start = time.perf_counter()
+    call = library.prepare(work)
+    start_up = importing + time.perf_counter() - start
+    del work
     samples, durations = [], []
     for _ in range(CHECKED_CALLS):
         start = time.perf_counter()
         result = call()
         durations.append(time.perf_counter() - start)
         samples.append(library.to_numpy(result).flat[:CHECKED_ELEMENTS])
-    pipe.send(Result(durations[0], np.concatenate(samples)))
+    pipe.send(Result(start_up, durations[0], np.concatenate(samples)))
     while True:
         pipe.send((median_call(call, pipe.recv()), _megabytes("VmHWM") - imported))
 

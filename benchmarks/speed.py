@@ -28,12 +28,12 @@ def report_targets(results: Results) -> None:
 
 
 def report_costs(results: Results) -> None:
-    print_row(
-        "Workload", "Eager, over PyTorch", "First call", "JAX's", "Peak memory", "PyTorch's", is_header=True
-    )
+    times = "First call", "JAX's", "With the import", "JAX's"
+    print_row("Workload", "Eager, over PyTorch", *times, "Peak memory", "PyTorch's", is_header=True)
     for name, by_library in results.items():
         ours, torch = by_library["shaped"], by_library["torch"]
         first_calls = [duration(each.first_call) for each in (ours, by_library["jax"])]
+        first_calls += [duration(each.start_up + each.first_call) for each in (ours, by_library["jax"])]
         eager = spread(speedups(by_library["shaped eager"], [torch]))
         print_row(name, eager, *first_calls, *[f"{each.megabytes:.0f} MB" for each in (ours, torch)])
 

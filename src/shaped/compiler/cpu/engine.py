@@ -1,7 +1,6 @@
 """Compiles routines with LLVM. Equal routines share their code for as long as a program uses it."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol, TypeAlias
@@ -85,6 +84,9 @@ def _load_interruptibly(module: Module) -> Engine:
     """LLVM cannot be interrupted, but waiting for it can."""
     if sum(len(function.lines) for function in module.functions) < LONGEST_UNINTERRUPTED:
         return load(module)
+    # Importing this takes 4 ms, which a small first call would feel.
+    from concurrent.futures import ThreadPoolExecutor
+
     executor = ThreadPoolExecutor(1)
     loading = executor.submit(load, module)
     executor.shutdown(wait=False)
