@@ -108,7 +108,7 @@ def floor_seconds(jitted: Any) -> float:
 
 
 def _share_without_padding(product: Kernel) -> float:
-    return math.prod(step.params[1] for step in product.nest.steps if step.kind == "position" and step.params)
+    return math.prod(step.params[1] for step in product.nest.steps if step.is_clip)
 
 
 def description() -> str:

@@ -7,6 +7,7 @@ from shaped.compiler.codegen.symbol import register_type
 from shaped.compiler.cpu.engine import Routine
 from shaped.compiler.cpu.loops import Loops, anonymous
 from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.cpu.ownership import split_by_owner
 from shaped.compiler.cpu.panels import Pack
 from shaped.compiler.cpu.products import Operand, Product, batch_loops, panels_of
 from shaped.compiler.cpu.squares import Squares
@@ -26,13 +27,10 @@ from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycl
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Role
 from shaped.compiler.memory import ALIGNMENT, aligned
-from shaped.compiler.passes.splitting import split
 from shaped.core.device import numpy_dtype
 
 # Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
 STREAMED_PER_CYCLE = 4
-# Partial sums pass between cores in place of the operands, if those have this many elements for each.
-READ_PER_PARTIAL_SUM = 2
 
 
 def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
@@ -41,27 +39,9 @@ def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffe
     `shares` has, and gains, the stride along which threads first divided an operand. Its update is divided
     alike, so that each part of a weight stays in one core's cache from step to step.
     """
-    parts = _parts_by_owner(kernel, machine, threads)
-    kernels = split(kernel, parts) if parts > 1 else [kernel]
+    is_divided = task_count(cycles_of(kernel, machine), threads) > 1
+    kernels = split_by_owner(kernel, threads, shares) if is_divided else [kernel]
     return [stage for each in kernels for stage in _own_stages(each, machine, threads, shares)]
-
-
-def _parts_by_owner(kernel: Kernel, machine: Machine, threads: int) -> int:
-    """How many parts of the batch a product over it, such as a weight's gradient, is summed in.
-
-    Each thread then reads only the rows that it wrote. Besides the reading, that spares its next writing of
-    them the wait for other cores to give up their copies.
-    """
-    tiling, nest, kept = best_tiling(kernel, machine), kernel.nest, kernel.kept
-    if tiling is None or not kernel.reduced or task_count(tiling.cycles, threads) < 2 * threads:
-        return 1
-    operands = [nest.steps[side.step] for side in (tiling.rows, tiling.columns)]
-    strides = [step.strides or () for step in operands]
-    if any(each[kept] < max(each) for each in strides):
-        return 1
-    made = [step.buffer for step in operands if step.buffer and step.buffer.role == "temporary"]
-    most = sum(buffer.size for buffer in made) // (READ_PER_PARTIAL_SUM * math.prod(nest.extents[:kept]))
-    return max([parts for parts in range(2, min(threads, most) + 1) if not threads % parts], default=1)
 
 
 def _own_stages(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:

@@ -118,7 +118,7 @@ def clips(nest: Nest, kept: int, tiled: Collection[int]) -> list[int]:
     return [
         at
         for at, step in enumerate(nest.steps)
-        if step.kind == "position" and step.params and step.strides
+        if step.is_clip and step.strides
         if not any(step.strides[loop] for loop in (*tiled, -1)) and any(step.strides[:kept])
     ]
 

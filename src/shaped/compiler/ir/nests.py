@@ -78,6 +78,10 @@ class Step(NamedTuple):
         return self.kind in ("load", "store") and bool(self.params)
 
     @property
+    def is_clip(self) -> bool:
+        return self.kind == "position" and bool(self.params)
+
+    @property
     def is_running(self) -> bool:
         return self.kind == "reduce" and len(self.params) > 1
 
