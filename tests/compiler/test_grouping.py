@@ -143,13 +143,11 @@ def test_each_thread_sums_a_weight_gradient_over_its_own_rows(threads):
 
 @pytest.mark.parametrize("batch", [1, 8])
 def test_threads_read_the_rows_of_a_weight_that_they_update(threads, batch):
-    step = peers.Shaped().prepare(workloads.mlp(batch, 600, 900))
+    step = peers.Shaped().prepare(workloads.mlp(batch, 240, 1500))
     step()
     forward = next(x for stage in stages(step.func) for x in stage.kernels if x.product)
     (weight,) = [x for x in forward.nest.steps if x.buffer and x.buffer.role == "state"]
-    assert (
-        forward.nest.extents[0] * weight.strides[0] == 600 * 900 == sh.get_num_threads() * weight.strides[0]
-    )
+    assert weight.strides[0] == 240 // sh.get_num_threads() * 1500
 
 
 def test_products_fetch_each_part_of_the_inputs_and_outputs_once_before_its_use(threads):

@@ -85,7 +85,7 @@ class _Group:
         self._inside, self._behind = _Uses(), _Uses()
         # The numbers of slices that suit every kernel so far, and keep all threads about equally busy.
         counts = range(2, min(first.extent, MOST_SLICES) + 1)
-        self._counts = [n for n in counts if not first.extent % n and (not n % threads or n > 6 * threads)]
+        self._counts = [n for n in counts if not first.extent % n and (not n % threads or n > 3 * threads)]
         if self._join(first):
             self._grow(ahead)
 
