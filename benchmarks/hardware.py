@@ -23,6 +23,8 @@ from shaped.compiler.ir.kernels import Kernel
 CHAINS, STREAMS = 12, 4
 ATTEMPTS = 9
 
+_peaks: list[float] = []
+
 
 def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int, attempts: int) -> float:
     """The least time in which all threads at once run a function of `(memory of its own, count)`."""
@@ -51,9 +53,10 @@ def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int,
         return min(map(statistics.harmonic_mean, zip(*pool.map(run, range(threads)), strict=True)))
 
 
-@cache
 def peak_flops() -> float:
-    return flops_now(ATTEMPTS)
+    """The most so far, with one more measurement: a shared machine can be at half speed for minutes."""
+    _peaks.append(flops_now(ATTEMPTS))
+    return max(_peaks)
 
 
 def flops_now(attempts: int = 1) -> float:

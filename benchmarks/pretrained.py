@@ -121,6 +121,7 @@ def report_inference(model: str) -> None:
     libraries = {"shaped": Shaped, "torch": Torch, "ONNX Runtime": Onnx}
     print_row(model, *libraries, "Over PyTorch", "Over ONNX Runtime", "Floor", "Target", is_header=True)
     for batch in (1, 16):
+        hardware.peak_flops()
         ours, *peers = compare(libraries, partial(Job, model, batch)).values()
         call: Any = Shaped().prepare(Job(model, batch))
         call()

@@ -57,6 +57,8 @@ def draw(results: Results, path: Path) -> None:
 
 
 def main() -> None:
+    from benchmarks import hardware
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(NAMED)}; all by default")
     parser.add_argument("--rounds", type=int, default=5)
@@ -67,6 +69,7 @@ def main() -> None:
     print_row("Workload", *LIBRARIES, is_header=True)
     results = {}
     for name in options.workloads or NAMED:
+        hardware.peak_flops()
         results[name] = compare(LIBRARIES, NAMED[name], options.rounds)
         print_row(name, *[duration(each.median) for each in results[name].values()])
     report_targets(results)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import subprocess
 import sys
 
@@ -32,6 +33,14 @@ def edges(dtype):
 def test_f32_within_4_ulps(name):
     spread = np.arange(0, 1 << 32, 2039, dtype=np.uint32).view(np.float32)
     assert worst(name, [spread, edges(np.float32)])[0] <= MOST_ULPS
+
+
+@pytest.mark.parametrize("disabled", ["avx512", "avx512,avx2"])
+def test_each_processors_form_of_exp_is_within_4_ulps(disabled):
+    script = f"import {__name__} as tests; tests.test_f32_within_4_ulps('exp')"
+    subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "SHAPED_DISABLE_FEATURES": disabled}, check=True
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -5,10 +5,11 @@ Each is within 4 ulps in f32 and f64, subnormals, infinities and NaN included.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from shaped.compiler.codegen.builder import I32, Type, Value, constant
+from shaped.compiler.codegen.builder import I32, Type, Value, constant, vector
 from shaped.compiler.codegen.symbol import F32, F64, Symbol
 
 # What ln 2 and pi/2 lose when rounded to f64.
@@ -22,6 +23,8 @@ _EXP_TERMS = {
 }
 # (exp(r) - 1) / r for |r| <= h = ln(2)/64. Adding h**2/8 to the first term spreads the missing cube's error evenly.
 _TABLE_SIZE, _TABLE_TERMS = 32, (1 + (math.log(2) / 64) ** 2 / 8, 0.5)
+# The same for |r| <= h = ln(2)/16, where the second term makes up for the missing fourth power.
+_EIGHTH_TERMS = (1, 0.5 + (math.log(2) / 16) ** 2 / 29, 1 / 6)
 # (2 atanh(s) - 2 s) / s**3 in powers of s**2, for |s| <= 3 - 2 sqrt(2).
 _LOG_TERMS = {dtype: tuple(2 / (2 * n + 3) for n in range(count)) for dtype, count in ((F32, 4), (F64, 10))}
 # (sin(r) - r) / r**3 in powers of r**2, for |r| <= pi/2, to the precision of f32.
@@ -95,17 +98,30 @@ def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
     return x.like(code.by_register(16, scale, fraction.value, n.value, (~vanishes).value))
 
 
+def _power_in_eighths(steps: Symbol) -> Symbol:
+    """With AVX2, the bits of `2**(steps / 8)`. The table makes up for the low bits that the shift brings along."""
+    code = steps.lanes.code
+    table = vector("i32", [np.float32(2 ** (j / 8)).view(np.int32).item() - (j << 20) for j in range(8)])
+    look_up = partial(code.call, "llvm.x86.avx2.permd", table.type, table)
+    return (steps << 20) + steps.like(code.by_register(8, look_up, steps.value))
+
+
 def exp(x: Symbol) -> Symbol:
-    limits = np.finfo(x.dtype)
+    limits, features, integer = np.finfo(x.dtype), x.lanes.code.module.features, _integer_dtype(x)
     # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
-    vanishes = x < (limits.minexp - limits.nmant - 1.25) * math.log(2)
-    x = _at_most(x, _overflow_point(x))
-    if x.dtype == F32 and "+avx512f" in x.lanes.code.module.features:
+    lowest = (limits.minexp - limits.nmant - 1.25) * math.log(2)
+    vanishes, x = x < lowest, _at_most(x, _overflow_point(x))
+    if x.dtype == F32 and "+avx512f" in features:
         return _exp_by_table(x, vanishes)
-    n, r, _ = _reduced(x.call("where", vanishes, 0, x))
-    half = x.call("fma", n, 0.5, _rounder(x)) - _rounder(x)
-    fraction = _polynomial(r, (1, 1, *_EXP_TERMS[x.dtype]))
-    return x.call("where", vanishes, 0, fraction * _power_of_two(half) * _power_of_two(n - half))
+    in_eighths, one = x.dtype == F32 and "+avx2" in features, (limits.maxexp - 1) << limits.nmant
+    _, r, rounded = _reduced(x.call("where", vanishes, lowest, x), 8 if in_eighths else 1)
+    steps = rounded.view(integer)
+    bits = _power_in_eighths(steps) if in_eighths else (steps << limits.nmant) + one
+    # The power alone can lie beyond the normal numbers, so a factor of it comes last.
+    factor = x.call("where", x.view(integer) < 0, x.lanes.constant(2.0 ** (-limits.maxexp // 2), x.dtype), 2)
+    power = (bits - (factor.view(integer) - one)).view(x.dtype)
+    slope = _polynomial(r, _EIGHTH_TERMS if in_eighths else (1, *_EXP_TERMS[x.dtype]))
+    return x.call("fma", power * r, slope, power) * x.call("where", vanishes, 0, factor)
 
 
 def expm1(x: Symbol) -> Symbol:

@@ -111,8 +111,9 @@ class Loops:
         work += 8 * scattered + sum(
             8 for step in nest.steps if step.kind in ("load", "store") and step.params
         )
-        has_room = vector_bytes == 64 and extent >= 16 * lanes
-        width = lanes * (1 if work >= 64 else 4 if has_room or (work < 8 and kernel.reduced) else 2)
+        width = lanes * (
+            1 if work >= 64 else 4 if extent >= 16 * lanes or (work < 8 and kernel.reduced) else 2
+        )
         return cls(nest.reordered(order), kept, last, min(width, extent))
 
     def looking_ahead(self, distances: Mapping[int, int]) -> Loops:
