@@ -283,9 +283,10 @@ class _ProductPlan:
         strides = self._nest.steps[side.step].strides or ()
         down = abs(strides[-1]) * self._size
         # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
-        # Fetching panels from another core costs more than that, as long as the operand fits the cache and
-        # a tile's turn is long enough to wait in.
-        tolerated = self._machine.cache_bytes // (1 if is_shared and self._machine.vector_bytes == 64 else 16)
+        # Fetching panels from another core costs more than that, as long as the operand fits the cache.
+        # With narrower vectors a tile's turns are too short to wait in, above all for the columns.
+        crowding = 1 if self._machine.vector_bytes == 64 else (4, 16)[which]
+        tolerated = self._machine.cache_bytes // (crowding if is_shared else 16)
         sparse = down > 2 * ALIGNMENT and self._depth * down > tolerated
         reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
         return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)
