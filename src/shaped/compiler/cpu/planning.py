@@ -19,6 +19,7 @@ from shaped.compiler.cpu.stages import (
     busiest,
     element_bytes,
     even_length,
+    scratch_of_threads,
     spread,
     task_count,
     whole,
@@ -26,7 +27,7 @@ from shaped.compiler.cpu.stages import (
 from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of, other_tiles
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Nest, Role
-from shaped.compiler.memory import ALIGNMENT, aligned
+from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
 
 # Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
@@ -193,11 +194,8 @@ class _ProductPlan:
             self.sides[which].step,
         )
         size = panels * pack.panel_size * self._size
-        scratch = Buffer(self._dtype, self._threads * aligned(size) // self._size)
-        source, self._addresses[position] = (
-            self._addresses[position],
-            Address(scratch, 0, -size, aligned(size)),
-        )
+        source = self._addresses[position]
+        self._addresses[position] = scratch_of_threads(size, self._threads)._replace(per_task=-size)
         units = panels // pack.per_block
         return Call(pack, (source, self._addresses[position]), units, units)
 

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import slice_calls
-from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_bytes
+from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_bytes, scratch_of_threads
 from shaped.compiler.cpu.warming import with_warming
 from shaped.compiler.ir.kernels import Kernel
 from shaped.compiler.ir.nests import Buffer, Move, Nest, Step
 from shaped.compiler.memory import plan_arena
-from shaped.dtypes import u8
 
 
 class Slice(NamedTuple):
@@ -133,12 +132,12 @@ def sliced_stages(slices: Sequence[Slice], count: int, machine: Machine, threads
     offsets, size = plan_arena(
         [[x.buffer for x in call.addresses if x.buffer and _is_scratch(x.buffer)] for call in calls]
     )
-    scratch = Buffer(u8, threads * size)
+    scratch = scratch_of_threads(size, threads)
 
     def placed(address: Address) -> Address:
         if address.buffer not in offsets:
             return address
-        return Address(scratch, offsets[address.buffer] + address.offset, per_thread=size)
+        return scratch._replace(offset=scratch.offset + offsets[address.buffer] + address.offset)
 
     return [
         *stages,

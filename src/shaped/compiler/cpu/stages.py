@@ -8,11 +8,15 @@ from typing import NamedTuple
 from shaped.compiler.cpu.engine import Routine
 from shaped.compiler.ir.kernels import HostCall, Kernel
 from shaped.compiler.ir.nests import Buffer, Step
+from shaped.compiler.memory import aligned
+from shaped.dtypes import u8
 
 # Handing a task to another core, and its data with it, pays from about this many cycles.
 SHORTEST_TASK = 6000
 # Enough for a thread that has lost its core to be made up for, and few enough to keep each task long.
 TASKS_PER_THREAD = 8
+# Bytes by which a core reads past the end of what it walks through, taking the lines from their writer.
+SCRATCH_GAP = 32 << 10
 
 
 class Address(NamedTuple):
@@ -71,6 +75,12 @@ def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | Ho
             ]
         kept.append(part)
     return kept
+
+
+def scratch_of_threads(size: int, threads: int) -> Address:
+    """`size` bytes for each thread, between gaps that keep them from the prefetchers of other cores."""
+    gap = SCRATCH_GAP if threads > 1 else 0
+    return Address(Buffer(u8, threads * (gap + aligned(size)) + gap), gap, per_thread=gap + aligned(size))
 
 
 def addresses_of(kernel: Kernel) -> dict[int, Address]:
