@@ -1,7 +1,8 @@
 """NumPy arrays that start on a cache line, so that no vector straddles two."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from ctypes import addressof, c_char
 from functools import partial
 from typing import Any
 
@@ -19,16 +20,20 @@ ALIGNED_FROM = 1 << 15
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    return _aligned((size,), np.dtype(np.uint8), size, (1,))
+
+
+def _aligned(shape: Sizes, dtype: np.dtype[Any], size: int, steps: Sequence[int]) -> NDArray[Any]:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size]
+    # `raw.ctypes.data` takes four times as long.
+    return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw)) % ALIGNMENT, steps)
 
 
 def allocator(signature: Signature, strides: Sizes) -> Callable[[], NDArray[Any]]:
     dtype, shape = numpy_dtype(signature.dtype), signature.shape
     size, steps = signature.size * dtype.itemsize, [stride * dtype.itemsize for stride in strides]
     if size >= ALIGNED_FROM:
-        return lambda: np.ndarray(shape, dtype, aligned_bytes(size), 0, steps)
+        return partial(_aligned, shape, dtype, size, steps)
     if strides == dense_strides(shape, range(len(shape))) or not size:
         return partial(np.empty, shape, dtype)
     return lambda: np.ndarray(shape, dtype, None, 0, steps)

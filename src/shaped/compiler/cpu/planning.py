@@ -283,8 +283,11 @@ class _ProductPlan:
         # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
         # Fetching panels from another core costs more than that, as long as the operand fits the cache.
         # With narrower vectors a tile's turns are too short to wait in, above all for the columns.
-        crowding = 1 if self._machine.vector_bytes == 64 else (4, 16)[which]
-        tolerated = self._machine.cache_bytes // (crowding if is_shared else 16)
+        is_wide = self._machine.vector_bytes == 64
+        crowding = 1 if is_wide else (4, 16)[which]
+        # A tall tile uses enough of each line that it reads to do without a copy of its own.
+        is_tall = is_wide and which == 0 and side.tile >= 8
+        tolerated = self._machine.cache_bytes // (crowding if is_shared else 2 if is_tall else 16)
         sparse = down > 2 * ALIGNMENT and self._depth * down > tolerated
         reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
         return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)

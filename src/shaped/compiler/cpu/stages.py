@@ -79,7 +79,7 @@ def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | Ho
 
 def scratch_of_threads(size: int, threads: int) -> Address:
     """`size` bytes for each thread, between gaps that keep them from the prefetchers of other cores."""
-    gap = SCRATCH_GAP if threads > 1 else 0
+    gap = min(SCRATCH_GAP, 2 * aligned(size)) if threads > 1 else 0
     return Address(Buffer(u8, threads * (gap + aligned(size)) + gap), gap, per_thread=gap + aligned(size))
 
 

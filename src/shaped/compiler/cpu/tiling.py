@@ -80,7 +80,7 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
         )
         for row, column in product(row_loops[::-1], column_loops[::-1]):
             height, width = nest.extents[row], nest.extents[column]
-            cycles, rows, count = _best_tiles(height, width, depth, lanes, machine.registers)[0]
+            cycles, rows, count = _best_tiles(height, width, depth, lanes, machine)[0]
             cycles *= results // (height * width)
             cycles *= math.prod(nest.steps[at].params[1] for at in clips(nest, kept, (row, column)))
             cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column)
@@ -101,7 +101,7 @@ def other_tiles(kernel: Kernel, best: Tiling, machine: Machine) -> list[Tiling]:
     nest, kept = kernel.nest, kernel.kept
     height, width = (nest.extents[side.loops[-1]] for side in (best.rows, best.columns))
     lanes = machine.vector_bytes * 8 // nest.steps[best.rows.step].dtype.bits
-    tiles = _best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine.registers)
+    tiles = _best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine)
     blocks = math.prod(nest.extents[:kept]) // (height * width)
     return [
         Tiling(
@@ -141,15 +141,19 @@ def _packing_cycles(nest: Nest, kept: int, position: int, column: int) -> float:
 
 @lru_cache(maxsize=1024)
 def _best_tiles(
-    height: int, width: int, depth: int, lanes: int, registers: int
+    height: int, width: int, depth: int, lanes: int, machine: Machine
 ) -> list[tuple[float, int, int]]:
     """Tiles for a block of results, best first, as their cycles, rows and vectors."""
-    vectors = -(-width // lanes)
+    vectors, registers = -(-width // lanes), machine.registers
+    # Stalls, fitted to timings. A wide vector is a whole line from the L2 cache, which favours tall tiles.
+    # Narrow ones come with few registers, and a tile needs them all to hide a late load.
+    per_vector, per_turn = (8, 0) if machine.vector_bytes == 64 else (2, 20)
 
     def cycles(rows: int, count: int) -> float:
         total = 0.0
         for (m, across), (n, down) in product(_pieces(height, rows), _pieces(vectors, count)):
-            turn = max(m * n / 2, LATENCY * 1.1 / copies_of(m * n), (m + n) / 2) + (m + 2 * n) / 40
+            turn = max(m * n / 2, LATENCY * 1.1 / copies_of(m * n), (m + n) / 2)
+            turn += (m + per_vector * n + per_turn) / 40
             total += across * down * (depth * turn + m * n + 24)
         return total
 
