@@ -32,6 +32,8 @@ from shaped.core.device import numpy_dtype
 
 # Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
 STREAMED_PER_CYCLE = 4
+# Rows of a tile that uses enough of each line of a transposed operand to read it where it lies.
+TALL = 8
 
 
 def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
@@ -278,19 +280,26 @@ class _ProductPlan:
 
     def _needs_packing(self, which: int, is_shared: bool) -> bool:
         side = self.sides[which]
-        strides = self._nest.steps[side.step].strides or ()
-        down = abs(strides[-1]) * self._size
-        # Lines that lie far apart crowd into a few sets of the cache, and escape the prefetcher.
-        # Fetching panels from another core costs more than that, as long as the operand fits the cache.
-        # With narrower vectors a tile's turns are too short to wait in, above all for the columns.
-        is_wide = self._machine.vector_bytes == 64
-        crowding = 1 if is_wide else (4, 16)[which]
-        # A tall tile uses enough of each line that it reads to do without a copy of its own.
-        is_tall = is_wide and which == 0 and side.tile >= 8
-        tolerated = self._machine.cache_bytes // (crowding if is_shared else 2 if is_tall else 16)
-        sparse = down > 2 * ALIGNMENT and self._depth * down > tolerated
-        reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
-        return (sparse and reused) or (which == 1 and strides[side.loops[-1]] != 1)
+        is_reused = self._panels[1 - which].count > 2 or self.is_steady(side.step)
+        lies_across = which == 1 and (self._nest.steps[side.step].strides or ())[side.loops[-1]] != 1
+        return lies_across or (is_reused and self._is_sparse(which, is_shared))
+
+    def _is_sparse(self, which: int, is_shared: bool) -> bool:
+        """Whether a panel's lines lie so far apart that they crowd a few cache sets, or escape the prefetcher.
+
+        Fetching panels from another core costs more than that, so more is tolerated if a copy would be shared.
+        """
+        side, cache = self.sides[which], self._machine.cache_bytes
+        down = abs((self._nest.steps[side.step].strides or ())[-1]) * self._size
+        if down <= 2 * ALIGNMENT:
+            return False
+        if self._machine.vector_bytes < 64:
+            # A tile's turns are too short to wait in, above all for the columns.
+            return self._depth * down > cache // ((4, 16)[which] if is_shared else 16)
+        if which == 0 and side.tile >= TALL and self._bytes(0) <= 4 * cache:
+            # Only the sets matter, and it is the powers of two in the distance that leave some unused.
+            return self._depth * max(ALIGNMENT, down & -down) > cache // (1 if is_shared else 2)
+        return self._depth * down > cache // (1 if is_shared else 16)
 
     def _pack(self, which: int) -> Pack:
         side, nest, kept, panels = self.sides[which], self._nest, self._kernel.kept, self._panels[which]
