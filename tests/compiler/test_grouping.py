@@ -57,6 +57,11 @@ def test_a_softmax_works_in_its_output_and_keeps_less_than_a_row(threads):
     assert scratch_bytes(sh.softmax, x) < 500 * 4
 
 
+def test_a_cross_entropy_keeps_no_matrix_of_logarithms(threads):
+    x, labels = sh.normal((600, 500)), sh.arange(600) % 500
+    assert scratch_bytes(sh.cross_entropy, x, labels) < x.size
+
+
 @pytest.mark.parametrize(
     "finish",
     [

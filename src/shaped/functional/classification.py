@@ -53,7 +53,9 @@ def _cross_entropy(
         labels = views.reshape(target, rows)
         counted = labels != ignored
         labels = indexing.bounded(keep(counted, labels), classes, "call cross_entropy", wraps=False)
-        losses, shares = -_picked(logs, labels, axis), cast(counted, x.dtype)
+        # A comparison fuses with the rest, where a gather would need all of `logs` in memory.
+        losses = -keep(_is_label(labels, x, axis), logs).sum(axis, keepdims=True)
+        shares = cast(counted, x.dtype)
         if weight is not None:
             shares = shares * weight[cast(labels, i64)]
             losses = _weighted(shares, losses)
@@ -98,18 +100,6 @@ def _plain_entropy(x: AnyTensor, target: AnyTensor, ignored: int, reduction: str
 
 
 _any_entropy = fused()(_cross_entropy)
-
-
-def _picked_gradient(
-    grad: AnyTensor, out: AnyTensor, x: AnyTensor, labels: AnyTensor, axis: int
-) -> AnyTensor:
-    return keep(_is_label(labels, x, axis), grad)
-
-
-@fused(derivative=(_picked_gradient, None), work=lambda *_: 0)
-def _picked(x: AnyTensor, labels: AnyTensor, axis: int) -> AnyTensor:
-    """`gather` of one element a row, whose gradient is a comparison that fuses, where a scatter would not."""
-    return indexing.gather(x, labels, axis)
 
 
 @checked
