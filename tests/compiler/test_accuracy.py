@@ -36,8 +36,8 @@ def test_f32_within_4_ulps(name):
 
 
 @pytest.mark.parametrize("disabled", ["avx512", "avx512,avx2"])
-def test_each_processors_form_of_exp_is_within_4_ulps(disabled):
-    script = f"import {__name__} as tests; tests.test_f32_within_4_ulps('exp')"
+def test_each_processors_forms_of_exp_and_erf_are_within_4_ulps(disabled):
+    script = f"import {__name__} as tests\nfor name in 'exp', 'erf': tests.test_f32_within_4_ulps(name)"
     subprocess.run(
         [sys.executable, "-c", script], env={**os.environ, "SHAPED_DISABLE_FEATURES": disabled}, check=True
     )
@@ -57,6 +57,23 @@ def test_exp_gives_the_same_bits_in_every_lane_and_tail(length):
     wanted = sh.jit(sh.exp)(x).numpy()
     found = sh.jit(sh.exp)(sh.tensor(np.repeat(x.numpy(), length, 1)[:3])).numpy()
     np.testing.assert_array_equal(found, np.repeat(wanted[:3], length, 1))
+
+
+def test_erf_is_exactly_one_far_out():
+    x = sh.tensor([4.0, 5.0, 1e30, math.inf])
+    assert sh.jit(sh.erf)(x).tolist() == sh.jit(lambda x: -sh.erf(-x))(x).tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fmod_is_exact_at_and_beside_whole_multiples(dtype):
+    numbers, limits = np.random.default_rng(0), np.finfo(dtype)
+    y = numbers.normal(size=30_000) * 2.0 ** numbers.integers(limits.minexp - 9, limits.maxexp - 64, 30_000)
+    counts = np.floor(2 ** numbers.uniform(0, limits.nmant + 4, y.size)) * numbers.choice([-1, 1], y.size)
+    y = y.astype(dtype)
+    whole = (y * counts).astype(dtype)
+    x = np.stack([whole, np.nextafter(whole, 0), np.nextafter(whole, math.inf), whole * dtype(0.77)])
+    with np.errstate(invalid="ignore"):
+        assert not errors(sh.jit(sh.fmod)(sh.tensor(x), sh.tensor(y)).numpy(), np.fmod(x, y)).any()
 
 
 @pytest.mark.parametrize("divide", [sh.div, sh.rem, sh.fmod])

@@ -110,7 +110,15 @@ def _safe_divisor(y: Symbol) -> Symbol:
 
 
 def _fmod(x: Symbol, y: Symbol) -> Symbol:
-    return _instruction(f="frem", i="srem", u="urem")(x, y if x.dtype.kind == "f" else _safe_divisor(y))
+    instruction = _instruction(f="frem", i="srem", u="urem")
+    if x.dtype.kind != "f":
+        return instruction(x, _safe_divisor(y))
+    # While floats hold every whole number, the quotient is right or 1 too many, and what is left is exact.
+    quotient = x.call("trunc", abs(x) / abs(y))
+    rest = x.call("fma", -quotient, abs(y), abs(x))
+    usual = x.call("copysign", _where(rest < 0, rest + abs(y), rest), x)
+    rare = ~(quotient < 2.0 ** np.finfo(x.dtype).nmant) | (rest != rest)
+    return transcendental.except_where(rare, usual, lambda: instruction(x, y).value)
 
 
 def _overshoots(rest: Symbol, y: Symbol) -> Symbol:

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from shaped.compiler.codegen import transcendental
 from shaped.compiler.codegen.arithmetic import FUNCTIONS
 from shaped.compiler.codegen.builder import VOID, Module, Type, Value
 from shaped.compiler.codegen.symbol import F32, Lanes, Symbol, is_half, register_type
 from shaped.core.device import numpy_dtype
-from shaped.core.op import Op
+from shaped.core.op import Kernel, Op
 from shaped.dtypes import DType
+from shaped.ops import error_function
 
 
 def emit(
@@ -31,7 +33,8 @@ def emit(
     plain = operands[0].lanes
     lanes = replace(plain, functions={**plain.functions, "any": check}) if op.may_raise else plain
     arguments = [Symbol(lanes, x.value, F32 if op.widens and is_half(x.dtype) else x.dtype) for x in operands]
-    result = op.kernel(np, *arguments, *params).astype(numpy_dtype(dtype))
+    kernel: Kernel = transcendental.erf if op.kernel is error_function.erf else op.kernel
+    result = kernel(np, *arguments, *params).astype(numpy_dtype(dtype))
     return Symbol(plain, result.value, result.dtype)
 
 

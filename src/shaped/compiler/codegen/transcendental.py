@@ -4,13 +4,15 @@ Each is within 4 ulps in f32 and f64, subnormals, infinities and NaN included.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from shaped.compiler.codegen.builder import I32, Type, Value, constant, vector
 from shaped.compiler.codegen.symbol import F32, F64, Symbol
+from shaped.ops import error_function
 
 # What ln 2 and pi/2 lose when rounded to f64.
 _LN2_REST = 2.3190468138462996e-17
@@ -33,9 +35,9 @@ _SINE_TERMS = tuple((-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(6
 _LARGEST_REDUCED_ANGLE = 2.0**24
 
 
-def _polynomial(x: Symbol, terms: Sequence[float]) -> Symbol:
-    total = x.lanes.constant(terms[-1], x.dtype)
-    for term in reversed(terms[:-1]):
+def _polynomial(x: Symbol, terms: Sequence[float | Symbol]) -> Symbol:
+    total = x.call("fma", terms[-1], x, terms[-2])
+    for term in reversed(terms[:-2]):
         total = x.call("fma", total, x, term)
     return total
 
@@ -76,16 +78,27 @@ def _overflow_point(x: Symbol) -> float:
     return (np.finfo(x.dtype).maxexp + 0.25) * math.log(2)
 
 
-def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
-    """With AVX-512, two registers hold 32 powers of 2, between which a parabola is exact enough for f32."""
-    code = x.lanes.code
-    n, r, steps = _reduced(x, _TABLE_SIZE)
-    powers = [constant(Type("float"), float(np.float32(2 ** (j / _TABLE_SIZE)))) for j in range(_TABLE_SIZE)]
-    low, high = code.pack(powers[:16]), code.pack(powers[16:])
+def _has_tables(x: Symbol) -> bool:
+    """With AVX-512, two registers hold 32 entries for f32, and one instruction picks from them."""
+    return x.dtype == F32 and "+avx512f" in x.lanes.code.module.features
+
+
+def _looked_up(table: Iterable[float], steps: Symbol) -> Symbol:
+    """The entries at the low bits of `steps`."""
+    code, entries = steps.lanes.code, [constant(Type("float"), float(np.float32(x))) for x in table]
+    low, high = code.pack(entries[:16]), code.pack(entries[16:])
 
     def look_up(bits: Value) -> Value:
         positions = code.convert("bitcast", bits, bits.type.of("i32"))
         return code.call("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, positions, high)
+
+    return steps.like(code.by_register(16, look_up, steps.value))
+
+
+def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
+    """Between 32 powers of 2, a parabola is exact enough."""
+    code = x.lanes.code
+    n, r, steps = _reduced(x, _TABLE_SIZE)
 
     def scale(a: Value, b: Value, kept: Value) -> Value:
         """`a * 2**floor(b)` where `kept`, and else 0."""
@@ -93,7 +106,7 @@ def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
         usual_rounding = constant(I32, 4)
         return code.call("llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, *masking, usual_rounding)
 
-    power = x.like(code.by_register(16, look_up, steps.value))
+    power = _looked_up([2 ** (j / _TABLE_SIZE) for j in range(_TABLE_SIZE)], steps)
     fraction = x.call("fma", power * r, _polynomial(r, _TABLE_TERMS), power)
     return x.like(code.by_register(16, scale, fraction.value, n.value, (~vanishes).value))
 
@@ -111,7 +124,7 @@ def exp(x: Symbol) -> Symbol:
     # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
     lowest = (limits.minexp - limits.nmant - 1.25) * math.log(2)
     vanishes, x = x < lowest, _at_most(x, _overflow_point(x))
-    if x.dtype == F32 and "+avx512f" in features:
+    if _has_tables(x):
         return _exp_by_table(x, vanishes)
     in_eighths, one = x.dtype == F32 and "+avx2" in features, (limits.maxexp - 1) << limits.nmant
     _, r, rounded = _reduced(x.call("where", vanishes, lowest, x), 8 if in_eighths else 1)
@@ -136,6 +149,30 @@ def tanh(x: Symbol) -> Symbol:
     scale = _power_of_two(n)
     grown = x.call("fma", scale, q, scale - 1)
     return x.call("copysign", grown / (grown + 2), x)
+
+
+@cache
+def _erf_terms() -> list[list[float]]:
+    """For each power of `r`, its factors in `erf(j / 8 + r)`, which they interpolate at Chebyshev nodes."""
+    nodes = np.cos((np.arange(4) + 0.5) * math.pi / 4) / 16
+    pieces = []
+    for centre in np.arange(_TABLE_SIZE - 1) / 8:
+        rests = nodes if centre else (nodes + 1 / 16) / 2
+        slopes = [(math.erf(centre + r) - math.erf(centre)) / r for r in rests]
+        pieces.append([math.erf(centre), *np.linalg.solve(np.vander(rests, increasing=True), slopes)])
+    # The last piece is exactly 1, as it must be for all larger numbers.
+    return [list(terms) for terms in zip(*pieces, [1, 0, 0, 0, 0], strict=True)]
+
+
+def erf(xp: Any, x: Symbol) -> Symbol:
+    """The kernel `error_function.erf`, or a polynomial for each eighth where that needs no `exp`."""
+    if not _has_tables(x):
+        plain: Symbol = error_function.erf(xp, x)
+        return plain
+    size = _at_most(abs(x), (_TABLE_SIZE - 1) / 8)
+    steps = size + _rounder(x) / 8
+    r = size - (steps - _rounder(x) / 8)
+    return x.call("copysign", _polynomial(r, [_looked_up(terms, steps) for terms in _erf_terms()]), x)
 
 
 def log(x: Symbol) -> Symbol:
@@ -166,15 +203,11 @@ def _library(name: str, *xs: Symbol) -> Value:
     return xs[0].lanes.code.intrinsic(name, *[x.value for x in xs])
 
 
-def _except_where(rare: Symbol, usual: Symbol, name: str, *xs: Symbol) -> Symbol:
-    """`usual`, with libm's answer in the rare lanes."""
+def except_where(rare: Symbol, usual: Symbol, exact: Callable[[], Value]) -> Symbol:
+    """`usual`, with a slow answer in the rare lanes."""
     code = usual.lanes.code
     return usual.like(
-        code.unless(
-            code.any(rare.value),
-            usual.value,
-            lambda: code.select(rare.value, _library(name, *xs), usual.value),
-        )
+        code.unless(code.any(rare.value), usual.value, lambda: code.select(rare.value, exact(), usual.value))
     )
 
 
@@ -189,7 +222,7 @@ def _sine(name: str, quarter_turns: int) -> Callable[[Symbol], Symbol]:
         square = r * r
         sine = r * x.call("fma", square, _polynomial(square, _SINE_TERMS), 1)
         sine = (sine.view(np.int32) ^ (shifted.view(np.int64).astype(np.int32) << 31)).view(F32)
-        return _except_where(abs(x) > _LARGEST_REDUCED_ANGLE, sine, name, x)
+        return except_where(abs(x) > _LARGEST_REDUCED_ANGLE, sine, partial(_library, name, x))
 
     return function
 
@@ -200,9 +233,8 @@ def power(x: Symbol, y: Symbol) -> Symbol:
     magnitude = exp(log(abs(x).astype(F64)) * y.astype(F64)).astype(F32)
     odd = x.call("floor", y * 0.5) != y * 0.5
     usual = x.call("where", odd & (x.view(np.int32) < 0), -magnitude, magnitude)
-    return _except_where(
-        (magnitude != magnitude) | ((x.view(np.int32) < 0) & (x.call("floor", y) != y)), usual, "pow", x, y
-    )
+    rare = (magnitude != magnitude) | ((x.view(np.int32) < 0) & (x.call("floor", y) != y))
+    return except_where(rare, usual, partial(_library, "pow", x, y))
 
 
 FUNCTIONS: dict[str, Callable[..., Symbol]] = {

@@ -25,8 +25,8 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 
 def _aligned(shape: Sizes, dtype: np.dtype[Any], size: int, steps: Sequence[int]) -> NDArray[Any]:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    # `raw.ctypes.data` takes four times as long.
-    return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw)) % ALIGNMENT, steps)
+    # `raw.ctypes.data` takes several times as long.
+    return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw.data)) % ALIGNMENT, steps)
 
 
 def allocator(signature: Signature, strides: Sizes) -> Callable[[], NDArray[Any]]:
