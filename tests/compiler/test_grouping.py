@@ -57,6 +57,18 @@ def test_a_softmax_works_in_its_output_and_keeps_less_than_a_row(threads):
     assert scratch_bytes(sh.softmax, x) < 500 * 4
 
 
+@pytest.mark.parametrize("layer", [sh.nn.BatchNorm2d(8), sh.nn.GroupNorm(2, 8)], ids=["batch", "group"])
+def test_a_norm_and_its_gradients_sum_over_the_image_four_times(layer):
+    @sh.jit
+    def step(x):
+        gradients = layer(x).sin().sum().backward()
+        return [gradients[each] for each in (x, layer.weight, layer.bias)]
+
+    step(x := sh.tensor(sh.normal((3, 8, 5, 5)).numpy(), requires_grad=True))
+    kernels = step._last[0].compiled.program.actions
+    assert sum(each.reduced > 0 and each.nest.size == x.size for each in kernels) == 4
+
+
 def test_a_cross_entropy_keeps_no_matrix_of_logarithms(threads):
     x, labels = sh.normal((600, 500)), sh.arange(600) % 500
     assert scratch_bytes(sh.cross_entropy, x, labels) < x.size

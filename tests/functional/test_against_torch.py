@@ -119,6 +119,29 @@ def test_batch_norm_moves_its_running_statistics(run):
     np.testing.assert_allclose([x.numpy() for x in ours], [x.numpy() for x in theirs])
 
 
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize("shape", [(40, 12), (9, 12, 1, 1), (5, 12, 37, 41)])
+@pytest.mark.parametrize("name", ["batch_norm", "group_norm"])
+def test_norms_of_samples_whose_means_lie_far_from_zero_and_apart(run, name, shape, affine):
+    random, ones = np.random.default_rng(0), (1,) * (len(shape) - 2)
+    x = random.normal(size=shape) + random.normal(300, 5, shape[:2] + ones)
+    arrays = [each.astype(np.float32) for each in (x, *random.normal(size=(2 * affine, 12)))]
+    mix = random.normal(size=shape).astype(np.float32)
+    first, options = ((None, None), {"training": True}) if name == "batch_norm" else ((2,), {})
+
+    def ours(x, *rest):
+        out = getattr(sh, name)(x, *first, *rest, **options)
+        gradients = (out * sh.tensor(mix)).sum().backward()
+        return [out.detach(), *[gradients[each] for each in (x, *rest)]]
+
+    x, *rest = theirs = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in arrays]
+    out = getattr(F, name)(x, *first, *rest, **options)
+    wanted = [out.detach(), *torch.autograd.grad(out, theirs, torch.tensor(mix, dtype=torch.float64))]
+    found = run(ours, *[sh.tensor(each, requires_grad=True) for each in arrays])
+    for mine, exact in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(mine.numpy(), exact, atol=1e-4 * exact.abs().max().item())
+
+
 def test_cross_entropy_with_the_classes_last():
     logits = np.random.default_rng(0).normal(size=(2, 3, 5))
     labels = np.array([[0, 4, -100], [2, 2, 1]])

@@ -22,18 +22,45 @@ if TYPE_CHECKING:
 
 
 class _Norm(NamedTuple):
-    """Scale to a mean square of 1 over `axes`, after subtracting the mean if `centred`."""
+    """Scale to a mean square of 1 over `axes`, after subtracting the mean if `centred`.
+
+    The weight is the same along `space`, some of the axes, which is averaged first. That takes one visit to
+    each sample, goes through channels side by side, and gives sums that all three gradients share.
+    """
 
     axes: Sizes
     eps: float
     centred: bool = True
+    space: Sizes = ()
+
+
+def _over_space(x: AnyTensor, norm: _Norm) -> AnyTensor:
+    return average(x, norm.space, True) if norm.space else x
+
+
+def _pooled(x: AnyTensor, norm: _Norm) -> AnyTensor:
+    """The whole average of what `_over_space` gave. Each channel has a copy, so that loops need no groups."""
+    whole = average(x, norm.axes, True)
+    return views.broadcast(whole, (whole.shape[0], *x.shape[1:])) * 1 if norm.space else whole
+
+
+def _moments(x: AnyTensor, norm: _Norm) -> tuple[AnyTensor, AnyTensor]:
+    """The mean, and the variance: that within each `space`, plus that between them."""
+    own = _over_space(x, norm)
+    mean = _pooled(own, norm)
+    between = (own - mean).square()
+    return mean, _pooled(_over_space((x - own).square(), norm) + between if norm.space else between, norm)
 
 
 def _standard(x: AnyTensor, norm: _Norm) -> tuple[AnyTensor, AnyTensor]:
     """`x` normalised, and the factor that scaled it."""
-    if norm.centred:
-        x = x - average(x, norm.axes, True)
-    factor = (average(x * x, norm.axes, True) + norm.eps).rsqrt()
+    if norm.space:
+        mean, square = _moments(x, norm)
+        x = x - mean
+    else:
+        x = x - _pooled(x, norm) if norm.centred else x
+        square = _pooled(x.square(), norm)
+    factor = (square + norm.eps).rsqrt()
     return x * factor, factor
 
 
@@ -41,22 +68,29 @@ def _standard(x: AnyTensor, norm: _Norm) -> tuple[AnyTensor, AnyTensor]:
 @in_full_precision
 def _input_gradient(grad: AnyTensor, x: AnyTensor, weight: AnyTensor, norm: _Norm) -> AnyTensor:
     standard, factor = _standard(x, norm)
-    grad = grad * weight
-    along = standard * average(grad * standard, norm.axes, True)
-    return (grad - (along + average(grad, norm.axes, True) if norm.centred else along)) * factor
+    along = standard * _pooled(_over_space(grad * standard, norm) * weight, norm)
+    if norm.centred:
+        along = along + _pooled(_over_space(grad, norm) * weight, norm)
+    return (grad * weight - along) * factor
+
+
+@fused()
+@in_full_precision
+def _bias_gradient(grad: AnyTensor, shape: Sizes, norm: _Norm) -> AnyTensor:
+    return reduction.sum_to(reduction.total(grad, norm.space, True) if norm.space else grad, shape)
 
 
 @fused()
 @in_full_precision
 def _weight_gradient(grad: AnyTensor, x: AnyTensor, shape: Sizes, norm: _Norm) -> AnyTensor:
-    return reduction.sum_to(grad * _standard(x, norm)[0], shape)
+    return _bias_gradient(grad * _standard(x, norm)[0], shape, norm)
 
 
 @fused(
     derivative=(
         lambda grad, out, x, weight, bias, norm: _input_gradient(grad, x, weight, norm),
         lambda grad, out, x, weight, bias, norm: _weight_gradient(grad, x, weight.shape, norm),
-        lambda grad, *_: grad,
+        lambda grad, out, x, weight, bias, norm: _bias_gradient(grad, bias.shape, norm),
     )
 )
 @in_full_precision
@@ -135,7 +169,8 @@ def group_norm(
     batch, channels, *space = shape = x._signature.shape
     groups = (num_groups, channels // num_groups)
     grouped = views.reshape(x, (batch, *groups, math.prod(space)))
-    return views.reshape(_normed(grouped, weight, bias, (*groups, 1), _Norm((2, 3), float(eps))), shape)
+    norm = _Norm((2, 3), float(eps), space=(3,))
+    return views.reshape(_normed(grouped, weight, bias, (*groups, 1), norm), shape)
 
 
 @fused()
@@ -169,17 +204,27 @@ def batch_norm(
         given = zip((running_mean, running_var, weight, bias), (0, 1, 1, 0), strict=True)
         mean, variance, scale, shift = [_or_filled(each, shape, x, default) for each, default in given]
         return _rescaled(x, mean, variance, scale, shift, float(eps))
+    norm = _Norm(axes, float(eps), space=axes[1:])
     if running_mean is not None and running_var is not None and x.size:
-        _track(x.detach(), axes, running_mean, running_var, momentum)
-    return _normed(x, weight, bias, shape, _Norm(axes, float(eps)))
+        _track(x.detach(), norm, running_mean, running_var, momentum)
+    return _normed(x, weight, bias, shape, norm)
 
 
-def _track(x: AnyTensor, axes: Sizes, mean: object, variance: object, momentum: float) -> None:
+@fused()
+@in_full_precision
+def _estimate(x: AnyTensor, norm: _Norm, of_variance: bool) -> AnyTensor:
+    """Each channel's mean or unbiased variance, from the sums that normalising needs anyway."""
+    mean, variance = _moments(x, norm)
+    count = x.size // mean.size
+    return views.reshape(variance * (count / (count - 1)) if of_variance else mean, (mean.size,))
+
+
+def _track(x: AnyTensor, norm: _Norm, mean: object, variance: object, momentum: float) -> None:
     if not (isinstance(mean, Cell) and isinstance(variance, Cell)):
         raise TypeError(
             "cannot train batch_norm with running statistics that are plain tensors: use nn.Buffer"
         )
-    for running, batch in ((mean, x.mean(axes)), (variance, x.var(axes))):
+    for running, batch in ((mean, _estimate(x, norm, False)), (variance, _estimate(x, norm, True))):
         running._assign(running._snapshot() * (1 - momentum) + batch * momentum)
 
 
