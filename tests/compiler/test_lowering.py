@@ -54,6 +54,40 @@ def test_a_recurrent_weight_gets_its_gradient_from_one_product():
     assert sum("[32, 32] over" in row for row in rows) == 1
 
 
+def test_a_join_of_joins_writes_each_part_once():
+    def joined(a, b, c, d):
+        return sh.concat([sh.concat([a.exp(), b.sin()], 1), sh.concat([c.cos(), d.tanh()], 1)])
+
+    assert len(kernels(joined, *[sh.normal((3, width)) for width in (2, 5, 4, 3)])) <= 5
+
+
+@pytest.mark.parametrize(
+    ("grow", "times"), [(lambda x: sh.concat([x, x]), 14), (lambda x: sh.pad(x, (1, 0), value=2), 1100)]
+)
+def test_kernels_grow_in_step_with_a_chain_of_joins(grow, times):
+    def grown(x):
+        for _ in range(times):
+            x = grow(x)
+        return x
+
+    assert len(kernels(grown, sh.normal((2,)))) <= 2 * times + 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_gradients_of_slices_of_slices_land_in_place(seed):
+    def gradient(x):
+        random, parts = np.random.default_rng(seed), [x]
+        for _ in range(4):
+            whole, axis = parts.pop(random.integers(len(parts))), random.integers(2)
+            cuts = [(slice(None, None, -2), slice(-2, None, -2)), (slice(2), slice(3, None))][
+                random.integers(2)
+            ]
+            parts += [whole[(slice(None),) * axis + (cut,)] for cut in cuts]
+        return sum((part * (1 + at)).sin().sum() for at, part in enumerate(parts)).backward()[x]
+
+    kernels(gradient, sh.tensor(sh.normal((13, 18)).numpy(), requires_grad=True))
+
+
 @pytest.mark.parametrize("size, stride", [(1, 2), (2, 2), (3, 1), (3, 2), (4, 3), (5, 2), (5, 4)])
 def test_transposed_convolutions_match_pytorch(size, stride):
     x, weight = sh.normal((2, 4, 5, 3), dtype=sh.f64), sh.normal((4, 3, size, 3), dtype=sh.f64)

@@ -9,7 +9,7 @@ from shaped.compiler.ir.nests import Buffer, Nest, Step
 from shaped.compiler.memory import ALIGNMENT, plan_arena, plan_owned_arena
 from shaped.compiler.passes.copies import elide_copies
 from shaped.compiler.passes.dead_stores import drop_dead_stores
-from shaped.compiler.passes.hoisting import hoist_checks_and_scalars
+from shaped.compiler.passes.hoisting import hoist_small_work
 from shaped.compiler.passes.merging import merge_kernels
 from shaped.compiler.passes.splitting import split_reductions
 from shaped.ops.elementwise import NEG
@@ -77,7 +77,14 @@ def test_an_update_keeps_its_copy_if_the_old_value_is_still_needed():
 def test_checks_run_as_early_as_their_inputs_allow():
     x, first, second, unread = buffers("input", "temporary", "temporary", "temporary")
     made, other, check = kernel(x, first), kernel(x, second), kernel(first, unread, may_raise=True)
-    assert hoist_checks_and_scalars([made, other, check]) == [made, check, other]
+    assert hoist_small_work([made, other, check]) == [made, check, other]
+
+
+@pytest.mark.parametrize(("size", "moves"), [(32, True), (16, False)])
+def test_a_small_part_of_a_stack_is_copied_as_soon_as_it_exists(size, moves):
+    x, first, second = buffers("input", "temporary", "temporary")
+    made, other, copy = kernel(x, first), kernel(x, second), kernel(first, Buffer(sh.f32, size), negate=False)
+    assert hoist_small_work([made, other, copy]) == ([made, copy, other] if moves else [made, other, copy])
 
 
 def test_the_parts_of_a_split_sum_cover_each_term_once():

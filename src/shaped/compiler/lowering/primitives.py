@@ -1,6 +1,5 @@
 """Walks a graph, and decides for each value whether it stays lazy or goes to memory."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import accumulate
@@ -26,6 +25,8 @@ LONGEST_LAZY = 48
 CHEAP = 4
 # An operand of this many products is packed once for all of them.
 REUSED_FROM = 8
+# Patches within patches are walked by recursion.
+DEEPEST_PATCHES = 32
 
 _VIEWS: dict[Op, Callable[..., Nest | None]] = {
     ops.RESHAPE: lambda nest, shape, target: nest,
@@ -62,7 +63,10 @@ class Lowering:
     ) -> None:
         self.out = Emitter()
         self._backend = backend
-        self._users = Counter(each for node in nodes for each in set(node.inputs))
+        # One kernel computes equal operands once, but each part of a join has a kernel of its own.
+        self._users = Counter(
+            each for node in nodes for each in (node.inputs if node.op is ops.CONCAT else set(node.inputs))
+        )
         self._users.update(results)
         self._products = Counter(each for node in nodes if node.op is CONTRACT for each in node.inputs)
         self._hosted = {node for node in nodes if runs_on_host(node, backend.scans())}
@@ -124,6 +128,11 @@ class Lowering:
             return number(0, signature.dtype, 0)
         if op is ADD and (joined := self._joined_patches(node)):
             return joined
+        if op is ops.PLACE:
+            (_, ranges, fill), box = node.params, self._box(node.inputs[0])
+            return Patches(signature.shape, signature.dtype, ((ranges, box),) if box.size else (), fill)
+        if op is ops.CONCAT:
+            return _concatenated(node, [*map(self._box, node.inputs)])
         values, shapes = [*map(self.value, node.inputs)], [each.signature.shape for each in node.inputs]
         if op.elementwise:
             operands = [
@@ -137,13 +146,6 @@ class Lowering:
             return out.viewed(_VIEWS[op], values[0], shapes[0], *node.params)
         if op is ops.IOTA:
             return Nest(signature.shape, (Step("position", i64, strides=(1,)),))
-        if op is ops.PLACE:
-            _, ranges, fill = node.params
-            return Patches(
-                signature.shape, signature.dtype, ((ranges, values[0]),) if values[0].size else (), fill
-            )
-        if op is ops.CONCAT:
-            return _concatenated(node, values)
         if op is GATHER:
             return indexing.gather(out, node, *values)
         if op is SCATTER:
@@ -157,17 +159,23 @@ class Lowering:
             return reductions.running_sum(out, node, values[0])
         return reductions.reduce(out, node, values[0])
 
+    def _box(self, node: Node) -> Nest | Patches:
+        """Patches that nothing else uses are written straight to their place in the larger value."""
+        value = self._values[node]
+        is_nested = isinstance(value, Patches) and self._users[node] == 1 and value.depth < DEEPEST_PATCHES
+        return value if is_nested else self.value(node)
+
     def _joined_patches(self, node: Node) -> Patches | None:
         first, second = (self._values[each] if self._users[each] == 1 else None for each in node.inputs)
         return first.plus(second) if isinstance(first, Patches) and isinstance(second, Patches) else None
 
 
-def _concatenated(node: Node, values: Sequence[Nest]) -> Patches:
+def _concatenated(node: Node, values: Sequence[Nest | Patches]) -> Patches:
     (axis,), shape = node.params, node.signature.shape
     sizes = [each.signature.shape[axis] for each in node.inputs]
     boxes = [
         (tuple(range(end - size, end) if i == axis else range(n) for i, n in enumerate(shape)), value)
         for value, size, end in zip(values, sizes, accumulate(sizes), strict=True)
-        if math.prod(value.extents)
+        if value.size
     ]
     return Patches(shape, node.signature.dtype, tuple(boxes))

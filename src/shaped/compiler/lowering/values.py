@@ -44,12 +44,38 @@ def axis_order(nest: Nest, shape: Sizes) -> list[int] | None:
 
 
 class Patches(NamedTuple):
-    """A padded or concatenated value: disjoint boxes, and `fill` around them."""
+    """A padded or concatenated value: disjoint boxes, which may be such values too, and `fill` around them."""
 
     shape: Sizes
     dtype: type[DType]
-    boxes: tuple[tuple[Ranges, Nest], ...]
+    boxes: tuple[tuple[Ranges, Nest | Patches], ...]
     fill: float = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((value.depth for _, value in self.boxes if isinstance(value, Patches)), default=0)
+
+    def order(self) -> list[int] | None:
+        """The order of axes that suits the largest box."""
+        if not self.boxes:
+            return None
+        ranges, largest = max(self.boxes, key=lambda box: box[1].size)
+        return (
+            largest.order() if isinstance(largest, Patches) else axis_order(largest, tuple(map(len, ranges)))
+        )
+
+    def writes(self, place: Ranges) -> Iterator[tuple[Ranges, Nest]]:
+        """What to store where, in order, to put the value at `place` in a larger one."""
+        fills = [(box, number(self.fill, self.dtype, math.prod(map(len, box)))) for box in self.uncovered()]
+        # A box that comes first can merge into the kernel that computes it.
+        overlaps = any(nest.size == self.size for _, nest in fills)
+        for ranges, value in (*fills, *self.boxes) if overlaps else (*self.boxes, *fills):
+            moved = tuple(map(_part_of, place, ranges))
+            yield from value.writes(moved) if isinstance(value, Patches) else [(moved, value)]
 
     def plus(self, other: Patches) -> Patches | None:
         """The sum, if no element comes from both: as for the gradients of several slices of one tensor."""
@@ -62,7 +88,7 @@ class Patches(NamedTuple):
     def uncovered(self) -> Iterator[Ranges]:
         """Boxes that hold at least every element of `fill`."""
         whole = tuple(map(range, self.shape))
-        if sum(nest.size for _, nest in self.boxes) == math.prod(self.shape):
+        if sum(nest.size for _, nest in self.boxes) == self.size:
             return
         if len(self.boxes) != 1 or any(taken.step != 1 for taken in self.boxes[0][0]):
             yield whole
@@ -73,6 +99,11 @@ class Patches(NamedTuple):
             if len(borders[0]) == len(borders[1]) == 1:
                 borders = [range(0, size, size - 1)]
             yield from ((*inside[:axis], border, *whole[axis + 1 :]) for border in borders if border)
+
+
+def _part_of(whole: range, positions: range) -> range:
+    first, step = whole[positions[0]], whole.step * positions.step
+    return range(first, first + step * len(positions), step)
 
 
 def _disjoint(first: Ranges, second: Ranges) -> bool:
@@ -173,21 +204,12 @@ class Emitter:
         self.kernel(Nest(extents, (*steps, store._replace(operands=(value,)))))
 
     def assembled(self, patches: Patches) -> Nest:
-        shape, order = patches.shape, None
-        if patches.boxes:
-            ranges, largest = max(patches.boxes, key=lambda box: box[1].size)
-            order = axis_order(largest, tuple(map(len, ranges)))
-        view = dense_view(patches.dtype, shape, order)
+        shape = patches.shape
+        view = dense_view(patches.dtype, shape, patches.order())
         if len(patches.boxes) == 1 and not patches.fill:
             axes = map(Border, view.strides, shape, patches.boxes[0][0])
             view.buffer.borders = tuple([x for x in axes if x.inside.step == 1 and len(x.inside) < x.extent])
         whole = loaded(view)
-        fills = [
-            (box, number(patches.fill, patches.dtype, math.prod(map(len, box))))
-            for box in patches.uncovered()
-        ]
-        # A box that comes first can merge into the kernel that computes it.
-        overlaps = any(nest.size == whole.size for _, nest in fills)
-        for ranges, nest in (*fills, *patches.boxes) if overlaps else (*patches.boxes, *fills):
+        for ranges, nest in patches.writes(tuple(map(range, shape))):
             self.write(nest, self.viewed(views.sliced, whole, shape, ranges))
         return whole

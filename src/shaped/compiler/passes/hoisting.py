@@ -1,7 +1,8 @@
-"""Runs checks and scalar work as early as their inputs allow.
+"""Runs checks, scalar work and the copies of a stack as early as their inputs allow.
 
 State changes only after the last check, so early checks let updates happen in place. Early scalars, such as
-an optimizer's step size, let each update merge into the kernel that computes its gradient.
+an optimizer's step size, let each update merge into the kernel that computes its gradient. An
+early copy reads its part while that is in the cache.
 """
 
 from collections.abc import Sequence
@@ -11,9 +12,11 @@ from shaped.compiler.ir.nests import Buffer
 
 # Checks often rest on a little index arithmetic, which has to move with them.
 _INDEX_KINDS = ("signed", "unsigned", "boolean")
+# A stack takes its memory from its first copy on. With fewer parts, that costs more than it gains.
+FEWEST_PARTS = 4
 
 
-def hoist_checks_and_scalars(actions: Sequence[Action]) -> list[Action]:
+def hoist_small_work(actions: Sequence[Action]) -> list[Action]:
     """Expects state to be written only by the final copies, and each temporary to be read only when whole."""
     wanted: set[Buffer] = set()
     movable: set[Action] = set()
@@ -22,7 +25,7 @@ def hoist_checks_and_scalars(actions: Sequence[Action]) -> list[Action]:
             feeds_check = any(buffer.dtype.kind in _INDEX_KINDS for buffer in action.writes & wanted)
             if action.may_raise or feeds_check:
                 wanted |= action.reads
-            if action.may_raise or feeds_check or action.nest.size == 1:
+            if action.may_raise or feeds_check or action.nest.size == 1 or _stacks(action):
                 movable.add(action)
     written: dict[Buffer, int] = {}
     places: dict[Action, int] = {}
@@ -32,3 +35,12 @@ def hoist_checks_and_scalars(actions: Sequence[Action]) -> list[Action]:
         places[action] = position
         written.update(dict.fromkeys(action.writes, position))
     return sorted(actions, key=places.__getitem__)
+
+
+def _stacks(kernel: Kernel) -> bool:
+    """Whether it copies from one temporary to a small part of another."""
+    return (
+        [step.kind for step in kernel.nest.steps] == ["load", "store"]
+        and all(buffer.role == "temporary" for buffer in kernel.reads | kernel.writes)
+        and all(buffer.size >= FEWEST_PARTS * kernel.nest.size for buffer in kernel.writes)
+    )
