@@ -15,6 +15,8 @@ build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
 # A tile sums in f32, and its two panels should stay in the L2 cache.
 DEEPEST_PRODUCT = 4096
+# Partial sums up to this many cost little beside parts of this depth.
+SHALLOW_PART, FEW_RESULTS = 1024, 100_000
 BAND, MOST_BANDS = 64, 64
 
 
@@ -49,8 +51,12 @@ def split_count(kernel: Kernel) -> int:
     results, depth = math.prod(extents[: kernel.kept]), math.prod(extents[kernel.kept :])
     tasks = int(cycles_of(kernel, host()) // SHORTEST_TASK)
     if best_tiling(kernel, host()):
+        # A sum over images, as for a convolution's weights, streams both operands unless its parts are shallow.
+        over_images = kernel.reduced > 2 and all(x.role in ("temporary", "input") for x in kernel.reads)
+        if over_images and depth >= 2 * SHALLOW_PART and results < FEW_RESULTS:
+            return -(-depth // SHALLOW_PART)
         if depth > DEEPEST_PRODUCT:
-            return -(-depth // (DEEPEST_PRODUCT // 4 if results < depth else DEEPEST_PRODUCT))
+            return -(-depth // (SHALLOW_PART if results < depth else DEEPEST_PRODUCT))
         has_few_results = results < 256 * threads
     elif tasks and depth >= 4 * BAND and any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides):
         # Rows of a wide matrix are best summed in bands, which are read while they are in the cache.
