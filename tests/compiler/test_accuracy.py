@@ -59,6 +59,15 @@ def test_exp_gives_the_same_bits_in_every_lane_and_tail(length):
     np.testing.assert_array_equal(found, np.repeat(wanted[:3], length, 1))
 
 
+@pytest.mark.parametrize("transform", [lambda function: function, sh.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5, 0.3])
+def test_one_exponent_gives_pytorchs_powers_at_the_edges(transform, exponent):
+    values = [-math.inf, -2.0, -0.0, 0.0, 7.0, math.inf]
+    wanted = torch.tensor(values) ** exponent
+    for given in (exponent, sh.tensor(exponent)):
+        np.testing.assert_allclose(transform(sh.pow)(sh.tensor(values), given).numpy(), wanted, 1e-6)
+
+
 def test_erf_is_exactly_one_far_out():
     x = sh.tensor([4.0, 5.0, 1e30, math.inf])
     assert sh.jit(sh.erf)(x).tolist() == sh.jit(lambda x: -sh.erf(-x))(x).tolist() == [1] * 4

@@ -220,6 +220,9 @@ def _power(x: Any, exponent: Any) -> AnyTensor:
             return apply(elementwise.POWI, (x._snapshot(),), int(exponent))
         if kind == "float" and exponent in (0.5, -0.5):
             return apply(elementwise.SQRT if exponent > 0 else elementwise.RSQRT, (x._snapshot(),))
+    elif isinstance(x, Value) and x._signature.dtype.kind == "float":
+        is_one = not isinstance(exponent, Value) or exponent._signature.size == 1
+        return combined(elementwise.POW_OR_ROOT if is_one else elementwise.POW, x, exponent)
     return combined(elementwise.POW, x, exponent)
 
 

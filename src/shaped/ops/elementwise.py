@@ -107,6 +107,11 @@ def _power(xp: Any, x: Array, y: Array) -> Array:
     return xp.power(x, y)
 
 
+def _power_or_root(xp: Any, x: Array, y: Array) -> Array:
+    root = xp.sqrt(x)
+    return xp.where(xp.abs(y) == 0.5, xp.where(y > 0, root, 1 / root), xp.power(x, y))
+
+
 def _small_power(xp: Any, x: Array, exponent: int) -> Array:
     result = x
     for _ in range(abs(exponent) - 1):
@@ -206,6 +211,8 @@ POW = _elementwise(
     ),
     lambda x, y: y.dtype.kind == "signed",
 )
+# For one exponent that is not known yet. As a number, 0.5 means a root, which differs from `pow` at -0 and -inf.
+POW_OR_ROOT = _elementwise("pow", _power_or_root, POW.derivative)
 # For small exponents other than 0, where multiplying is both faster and as exact.
 POWI = _elementwise("powi", _small_power, lambda grad, out, x, n: grad * (x ** (n - 1) * n))
 MAXIMUM = _elementwise(
