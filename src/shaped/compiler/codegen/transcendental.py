@@ -153,15 +153,15 @@ def tanh(x: Symbol) -> Symbol:
 
 @cache
 def _erf_terms() -> list[list[float]]:
-    """For each power of `r`, its factors in `erf(j / 8 + r)`, which they interpolate at Chebyshev nodes."""
-    nodes = np.cos((np.arange(4) + 0.5) * math.pi / 4) / 16
+    """For each power of `r`, its factors in `erf(j / 8 + r)`, fitted at Chebyshev nodes."""
+    nodes = np.cos((np.arange(6) + 0.5) * math.pi / 6) / 16
     pieces = []
     for centre in np.arange(_TABLE_SIZE - 1) / 8:
         rests = nodes if centre else (nodes + 1 / 16) / 2
         slopes = [(math.erf(centre + r) - math.erf(centre)) / r for r in rests]
-        pieces.append([math.erf(centre), *np.linalg.solve(np.vander(rests, increasing=True), slopes)])
+        pieces.append([math.erf(centre), *np.linalg.lstsq(np.vander(rests, 5, True), slopes, None)[0]])
     # The last piece is exactly 1, as it must be for all larger numbers.
-    return [list(terms) for terms in zip(*pieces, [1, 0, 0, 0, 0], strict=True)]
+    return [list(terms) for terms in zip(*pieces, [1, 0, 0, 0, 0, 0], strict=True)]
 
 
 def erf(xp: Any, x: Symbol) -> Symbol:
