@@ -296,7 +296,7 @@ class _ProductPlan:
         if self._machine.vector_bytes < 64:
             # A tile's turns are too short to wait in, above all for the columns.
             return self._depth * down > cache // ((4, 16)[which] if is_shared else 16)
-        if which == 0 and side.tile >= TALL and self._bytes(0) <= 4 * cache:
+        if which == 0 and side.tile >= TALL and self._bytes(0) <= 2 * cache:
             # Only the sets matter, and it is the powers of two in the distance that leave some unused.
             return self._depth * max(ALIGNMENT, down & -down) > cache // (1 if is_shared else 2)
         return self._depth * down > cache // (1 if is_shared else 16)
