@@ -29,6 +29,20 @@ def test_a_bias_and_an_activation_end_the_product():
     assert "matmul add relu" in row
 
 
+@pytest.mark.parametrize(
+    ("operands", "loops"),
+    [
+        (lambda w: (sh.ones((20, 30)), w), "[48] over [30]"),
+        (lambda w: (w[:, 0].broadcast_like((20, 30)), w), "[48] over [30]"),
+        (lambda w: (w.transpose().broadcast_like((7, 48, 30)), w), "[48, 48] over [30]"),
+        (lambda w: (sh.ones((20, 30)), w[:, :1].broadcast_like((30, 9))), "[] over [30]"),
+    ],
+)
+def test_a_product_computes_repeated_results_once(operands, loops):
+    rows = kernels(lambda w: sh.matmul(*operands(w)), sh.normal((30, 48)))
+    assert [loops in row for row in rows if "matmul" in row] == [True]
+
+
 def test_a_convolution_copies_no_patches():
     rows = kernels(sh.conv2d, sh.normal((2, 5, 12, 12)), sh.normal((16, 5, 3, 3)))
     assert [row.split("] ")[-1].split()[0] for row in rows] == ["matmul"]

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 from shaped.compiler.backend import Backend
 from shaped.compiler.graph import Node
-from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts, dense_strides
+from shaped.compiler.ir.nests import Move, Nest, Sizes, Step, cuts, dense_strides
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.halves import paired
 from shaped.compiler.lowering.values import Emitter, axis_order, dense_view, loaded, number
@@ -101,12 +102,27 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
         nest, kept, innermost = product(
             [_cast(x, wide) if innermost is None else out.once(_widened, x) for x in values]
         )
+    return _stored_product(out, _cast(nest, result.dtype), kept, innermost)
+
+
+def _stored_product(out: Emitter, nest: Nest, kept: int, innermost: int | None) -> Nest:
+    """Results that repeat, as those of a broadcast operand do, are computed once."""
+    extents = nest.extents[:kept]
+    varies = [any(strides[loop] for strides in nest.all_strides) for loop in range(kept)]
+    loops = [*compress(range(kept), varies)]
+    nest = nest.reordered([*loops, *range(kept, len(nest.extents))])
     if innermost is None:
-        layout = nest.memory_order(range(kept))
+        layout = nest.memory_order(range(len(loops)))
         nest = _with_small_operands_along(out, nest, layout[-1]) if layout else nest
     else:
-        layout = sorted(range(kept), key=lambda loop: loop == innermost)
-    return out.stored(_cast(nest, result.dtype), layout, len(nest.extents) - kept)
+        layout = sorted(range(len(loops)), key=lambda at: loops[at] == innermost)
+    distinct = out.stored(nest, layout, len(nest.extents) - len(loops))
+    return distinct.moved(
+        [
+            Move(size, loops.index(loop)) if varies[loop] else Move(size, by=0)
+            for loop, size in enumerate(extents)
+        ]
+    )
 
 
 def _widened(out: Emitter, value: Nest) -> Nest:
