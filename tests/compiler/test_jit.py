@@ -288,10 +288,10 @@ def test_mistakes(call, error, message):
 def test_explain_lists_kernels_and_causes():
     layer = nn.Linear(64, 64)
     jitted, line = sh.jit(lambda x: layer(x).relu()), inspect.currentframe().f_lineno
-    jitted(sh.ones((3, 64)))
-    jitted(sh.ones((32, 64)))
+    jitted(sh.normal((3, 64)))
+    jitted(sh.normal((32, 64)))
     layer.bias = None
-    jitted(sh.ones((32, 64)))
+    jitted(sh.normal((32, 64)))
     text = jitted.explain()
     assert re.search(rf"matmul.* relu +8.0 KiB +test_jit.py:{line}", text)
     assert text.split("Compiled for:\n")[1].splitlines() == [

@@ -55,7 +55,7 @@ PRODUCTS = {
     "both transposed": (lambda a, b: (b.transpose() @ a.transpose()).transpose(), LEFT, RIGHT, 0),
     "sliced": (lambda a, b: a[3:, 2:67] @ b[::2], (75, 70), (130, 66), 0),
     "reversed": (lambda a, b: a[::-1] @ b[:, ::2], LEFT, (65, 132), 2),
-    "broadcast": (lambda a, b: a.broadcast_like(LEFT) @ b, (65,), RIGHT, 1),
+    "broadcast": (lambda a, b: a.broadcast_like(LEFT) @ b, (70, 1), RIGHT, 1),
     "fused ending": (lambda a, b: (a @ b + b[0]).relu(), LEFT, RIGHT, 1),
     "batched": (sh.matmul, (2, 3, 40, 33), (2, 3, 33, 35), 0),
     "shared weight": (sh.matmul, (6, 40, 33), (33, 35), 0),
@@ -82,6 +82,10 @@ def test_products_of_other_dtypes(dtype, mode):
 
 def test_a_product_with_a_vector():
     assert_same(lambda a, v: (a @ v, v @ a), whole_numbers((600, 600)), whole_numbers((600,)))
+
+
+def test_a_product_with_equal_rows():
+    assert_same(lambda v, b: v.broadcast_like(LEFT) @ b, whole_numbers((65,)), whole_numbers(RIGHT))
 
 
 def test_products_keep_all_the_bits_of_f32(mode):
