@@ -44,6 +44,10 @@ class Kernel:
         return [step for step in self.nest.steps if step.kind == "store"]
 
     @property
+    def is_copy(self) -> bool:
+        return [step.kind for step in self.nest.steps] == ["load", "store"]
+
+    @property
     def scatters(self) -> bool:
         return any(step.is_indirect for step in self.stores)
 

@@ -39,7 +39,7 @@ def elide_copies(actions: Sequence[Action]) -> list[Action]:
 
 
 def _whole_copy(action: Action) -> tuple[Buffer, Buffer] | None:
-    if not isinstance(action, Kernel) or [step.kind for step in action.nest.steps] != ["load", "store"]:
+    if not isinstance(action, Kernel) or not action.is_copy:
         return None
     load, store = action.nest.steps
     assert load.buffer and store.buffer

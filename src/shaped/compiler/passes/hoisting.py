@@ -40,7 +40,7 @@ def hoist_small_work(actions: Sequence[Action]) -> list[Action]:
 def _stacks(kernel: Kernel) -> bool:
     """Whether it copies from one temporary to a small part of another."""
     return (
-        [step.kind for step in kernel.nest.steps] == ["load", "store"]
+        kernel.is_copy
         and all(buffer.role == "temporary" for buffer in kernel.reads | kernel.writes)
         and all(buffer.size >= FEWEST_PARTS * kernel.nest.size for buffer in kernel.writes)
     )
