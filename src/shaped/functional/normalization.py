@@ -212,11 +212,16 @@ def batch_norm(
 
 @fused()
 @in_full_precision
-def _estimate(x: AnyTensor, norm: _Norm, of_variance: bool) -> AnyTensor:
-    """Each channel's mean or unbiased variance, from the sums that normalising needs anyway."""
-    mean, variance = _moments(x, norm)
-    count = x.size // mean.size
-    return views.reshape(variance * (count / (count - 1)) if of_variance else mean, (mean.size,))
+def _batch_mean(x: AnyTensor, norm: _Norm) -> AnyTensor:
+    """For each channel. Like the variance, it comes from the sums that normalising needs anyway."""
+    return views.reshape(_pooled(_over_space(x, norm), norm), x.shape[1:2])
+
+
+@fused()
+@in_full_precision
+def _unbiased_variance(x: AnyTensor, norm: _Norm) -> AnyTensor:
+    count = x.size // x.shape[1]
+    return views.reshape(_moments(x, norm)[1] * (count / (count - 1)), x.shape[1:2])
 
 
 def _track(x: AnyTensor, norm: _Norm, mean: object, variance: object, momentum: float) -> None:
@@ -224,7 +229,7 @@ def _track(x: AnyTensor, norm: _Norm, mean: object, variance: object, momentum: 
         raise TypeError(
             "cannot train batch_norm with running statistics that are plain tensors: use nn.Buffer"
         )
-    for running, batch in ((mean, _estimate(x, norm, False)), (variance, _estimate(x, norm, True))):
+    for running, batch in ((mean, _batch_mean(x, norm)), (variance, _unbiased_variance(x, norm))):
         running._assign(running._snapshot() * (1 - momentum) + batch * momentum)
 
 
