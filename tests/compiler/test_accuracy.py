@@ -68,6 +68,14 @@ def test_one_exponent_gives_pytorchs_powers_at_the_edges(transform, exponent):
         np.testing.assert_allclose(transform(sh.pow)(sh.tensor(values), given).numpy(), wanted, 1e-6)
 
 
+@pytest.mark.parametrize("transform", [lambda function: function, sh.jit], ids=["eager", "jit"])
+def test_a_gradient_that_is_a_root_is_pytorchs_at_the_edges(transform):
+    values = [-math.inf, -2.0, 0.0, 7.0, math.inf]
+    theirs = torch.tensor(values, requires_grad=True)
+    found = transform(lambda x: (x**1.5).sum().backward()[x])(sh.tensor(values, requires_grad=True))
+    np.testing.assert_allclose(found.numpy(), *torch.autograd.grad((theirs**1.5).sum(), theirs), 1e-6)
+
+
 def test_erf_is_exactly_one_far_out():
     x = sh.tensor([4.0, 5.0, 1e30, math.inf])
     assert sh.jit(sh.erf)(x).tolist() == sh.jit(lambda x: -sh.erf(-x))(x).tolist() == [1] * 4

@@ -17,6 +17,7 @@ def everything_large():
             *[(each, "host", lambda: small_cache) for each in (backend, executable)],
             (backend, "BAND", 2),
             (backend, "DEEPEST_PRODUCT", 32),
+            (backend, "SHALLOW_PART", 8),
             (grouping, "SLICE_BYTES", 64),
             (grouping, "TOLERATED_CYCLES", 10_000),
             (padding, "CYCLES_PER_WEIGHT", 0),
