@@ -1,160 +1,151 @@
-"""Changes one size, axis or operand order in each of `examples/models`, and counts what the checker catches.
+"""Changes one size, axis, operand order or call in each example model, and counts what the checker catches.
 
-    python benchmarks/mutation.py [MODEL ...]
+    python -m benchmarks.mutation [MODEL ...] [--sample N] [--seed N] [--harmless N] [--keep FOLDER]
 
-Of the mutants that fail when they run, mypy must reject at least 95%. Each miss is listed with its cause.
+`architectures` and `models` name the two folders of `examples`. The checker must accept each original, and
+reject 95% of each folder's faulty copies. A copy is rejected if it has an error on a line where the original
+has none.
 """
 
-import ast
-import contextlib
-import io
+import argparse
 import re
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import shaped as sh
+from benchmarks.mutants import Model, Mutant, failure, models, outcome, sample
 
-MODELS = Path(__file__).parents[1] / "examples" / "models"
 TARGET = 0.95
 
-# What each miss comes down to, found by reading it. A pattern matches the model's name and the run's error.
-CAUSES = {
-    r"(embedding|cross_entropy): index": "an index or label is out of range, and values are not in types",
-    r"^vit .*values to unpack": "unbind cuts a symbolic axis, so the number of results is not known",
-    r"^gpt2 cannot add": "the size is declared as plain int",
-    r"^llama .*(\(3, 6, 7, 8\)|\(10, 6)": "an axis inside *Batch is cut or joined, which leaves its size unknown",
-    r"^(gpt2 cannot reshape|llama cannot multiply|resnet cannot add)": "a symbolic division has a remainder",
-    "": "not known: read it, and add it to CAUSES",
-}
+# A checker takes a folder of programs, and gives the errors of each module by line.
+Errors = dict[str, dict[int, str]]
+Checker = Callable[[Path], Errors]
 
 
-class Mutant(NamedTuple):
-    model: str
-    line: int
-    change: str
-    source: str
+class Verdict(NamedTuple):
+    """The errors of each original, and the new errors of each mutant."""
+
+    false_errors: dict[str, list[str]]
+    new_errors: list[list[str]]
 
 
-def expressions(node: ast.AST) -> Iterator[ast.expr]:
-    """Every expression that runs: annotations and the subscripts of base classes do not."""
-    for field, value in ast.iter_fields(node):
-        for child in value if isinstance(value, list) else [value]:
-            if isinstance(child, ast.AST) and field not in ("annotation", "returns", "bases"):
-                if isinstance(child, ast.expr):
-                    yield child
-                yield from expressions(child)
-
-
-def replacements(node: ast.expr) -> Iterator[list[tuple[ast.expr, str]]]:
-    """The ways to change one expression, each as new text for some of its parts."""
-    operands: list[ast.expr] = []
-    sizes: list[ast.expr] = []
-    match node:
-        case ast.Constant(value=int() as number) if not isinstance(number, bool):
-            yield from ([(node, str(other))] for other in (number + 1, number - 1) if other >= 0)
-        case ast.Constant(value=str() as pattern) if "->" in pattern:
-            for pair in re.finditer(
-                r"(?=(\w+)( )(\w+))(?<!\w)" if " " in pattern else r"(?=(\w)()(\w))", pattern
-            ):
-                swapped = pattern[: pair.start(1)] + pair[3] + pair[2] + pair[1] + pattern[pair.end(3) :]
-                yield [(node, repr(swapped))]
-        case ast.BinOp(op=ast.MatMult() | ast.Sub() | ast.FloorDiv() | ast.Div()):
-            operands = [node.left, node.right]
-        case ast.Tuple() | ast.List():
-            operands = node.elts
-        case ast.Call(func=ast.Name(id="TypeVar" | "print")):
-            pass
-        case ast.Call():
-            operands = node.args
-            if re.fullmatch(r"nn\.(?!Sequential|Residual|Parameter|Dropout)\w+", ast.unparse(node.func)):
-                sizes = node.args
-            sizes = [
-                *sizes,
-                *(item for each in node.args if isinstance(each, ast.Tuple) for item in each.elts),
-            ]
-    for size in sizes:
-        if not isinstance(size, ast.Constant):
-            yield [(size, f"{ast.unparse(size)} + 1")]
-    for left, right in pairwise(operands):
-        if ast.unparse(left) != ast.unparse(right):
-            enclosed = "({})" if isinstance(node, ast.BinOp) else "{}"
-            yield [(right, enclosed.format(ast.unparse(left))), (left, enclosed.format(ast.unparse(right)))]
-
-
-def mutants(path: Path) -> Iterator[Mutant]:
-    source = path.read_bytes()
-    starts = list(accumulate(map(len, source.splitlines(keepends=True)), initial=0))
-    for node in expressions(ast.parse(source)):
-        for edits in replacements(node):
-            mutated = source
-            for part, text in edits:  # The later part comes first, so that offsets stay true.
-                start, stop = (
-                    starts[part.lineno - 1] + part.col_offset,
-                    starts[part.end_lineno - 1] + part.end_col_offset,
-                )
-                mutated = mutated[:start] + text.encode() + mutated[stop:]
-            change = ", ".join(f"{ast.unparse(part)} -> {text}" for part, text in reversed(edits))
-            yield Mutant(path.stem, node.lineno, change, mutated.decode())
-
-
-def failure(source: str) -> Exception | None:
-    sh.seed(0)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()), sh.no_compile():
-            exec(compile(source, "mutant", "exec"), {"__name__": "__main__"})
-    except Exception as error:
-        return error
-    return None
-
-
-def rejected(sources: list[str]) -> set[int]:
-    """The positions of the programs in which mypy finds an error."""
-    with tempfile.TemporaryDirectory() as folder:
-        for position, source in enumerate(sources):
-            Path(folder, f"program_{position}.py").write_text(source, encoding="utf-8")
-        command = [sys.executable, "-m", "shaped", "check", "--strict", "--soft-error-limit=-1", "."]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+def shaped_check(folder: Path, *options: str) -> Errors:
+    command = [sys.executable, "-m", "shaped", "check", "--soft-error-limit=-1", *options, "."]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode > 1 or done.stderr:
         raise RuntimeError(f"mypy failed:\n{done.stdout[-2000:]}{done.stderr}")
-    return {
-        int(position) for position in re.findall(r"^program_(\d+)\.py:\d+: error", done.stdout, re.MULTILINE)
-    }
+    errors: Errors = defaultdict(dict)
+    for module, line, message in re.findall(r"^(\w+)\.py:(\d+): error: (.*)", done.stdout, re.MULTILINE):
+        errors[module].setdefault(int(line), message)
+    return errors
+
+
+def judge(checker: Checker, originals: Sequence[Model], copies: Sequence[Mutant], folder: Path) -> Verdict:
+    """Check all the programs in one run."""
+    names = [f"{copy.model.name}_line{copy.line}_{number}" for number, copy in enumerate(copies)]
+    sources = {name: copy.source for name, copy in zip(names, copies, strict=True)}
+    for model in originals:
+        sources |= {model.name: model.source, **model.configs}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, source in sources.items():
+        (folder / f"{name}.py").write_text(source, encoding="utf-8")
+    errors = checker(folder)
+
+    def listed(name: str, known: Mapping[int, str]) -> list[str]:
+        return [f"{name}.py:{line}: {text}" for line, text in errors[name].items() if line not in known]
+
+    return Verdict(
+        {
+            model.name: [error for name in (model.name, *model.configs) for error in listed(name, {})]
+            for model in originals
+        },
+        [listed(name, errors[copy.model.name]) for name, copy in zip(names, copies, strict=True)],
+    )
+
+
+def parser_with_sampling(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="MODEL", default=["architectures", "models"])
+    parser.add_argument("--sample", type=int, default=20, help="faulty copies of each model (default: 20)")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the sample")
+    parser.add_argument(
+        "--fresh", action="store_true", help="run the copies again, after the library changed"
+    )
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave the checked programs")
+    return parser
+
+
+def suites(parser: argparse.ArgumentParser, names: Sequence[str]) -> dict[str, list[Model]]:
+    """The named models, by their folder."""
+    known = models()
+    if unknown := sorted({*names} - {*known, "architectures", "models"}):
+        parser.error(f"no model is called {', '.join(unknown)}; there are {', '.join(known)}")
+    chosen = defaultdict(list)
+    for model in known.values():
+        suite = "models" if model.annotated else "architectures"
+        if model.name in names or suite in names:
+            if error := failure(model.source, model.configs):
+                raise RuntimeError(f"{model.name} fails as it stands: {error}")
+            chosen[suite].append(model)
+    return chosen
+
+
+def shaped_verdict(originals: Sequence[Model], copies: Sequence[Mutant], folder: Path) -> Verdict:
+    options = ["--strict"] if all(model.annotated for model in originals) else []
+    return judge(lambda folder: shaped_check(folder, *options), originals, copies, folder)
+
+
+def measure(suite: str, originals: list[Model], options: argparse.Namespace, folder: Path) -> bool:
+    """Print a suite's misses and its table, and tell whether it passes."""
+    faulty, harmless = (
+        [
+            each
+            for model in originals
+            for each in sample(model, count, options.seed, faulty=kind, fresh=options.fresh)
+        ]
+        for count, kind in [(options.sample, True), (options.harmless, False)]
+    )
+    false_errors, new_errors = shaped_verdict(originals, faulty + harmless, folder)
+    for errors in false_errors.values():
+        for error in errors:
+            print(f"FALSE   {error}")
+    missed = [mutant for mutant, errors in zip(faulty, new_errors, strict=False) if not errors]
+    for mutant in missed:
+        print(f"MISSED  {mutant}\n        {outcome(mutant)}")
+    for mutant, errors in zip(harmless, new_errors[len(faulty) :], strict=True):
+        if errors:
+            print(f"RUNS    {mutant}\n        {errors[0]}")
+
+    print(f"\n{suite:16}{'false errors':>14}{'faulty':>8}{'rejected':>10}{'share':>8}")
+    for label, group in [*((model.name, [model]) for model in originals), ("all", originals)]:
+        false = sum(len(false_errors[model.name]) for model in group)
+        total = sum(mutant.model in group for mutant in faulty)
+        caught = total - sum(mutant.model in group for mutant in missed)
+        print(f"{label:16}{false:14}{total:8}{caught:10}{caught / max(total, 1):8.1%}")
+    print()
+    return not any(false_errors.values()) and len(faulty) - len(missed) >= TARGET * len(faulty)
 
 
 def main() -> int:
-    paths = [MODELS / f"{name}.py" for name in sys.argv[1:]] or sorted(MODELS.glob("*.py"))
-    originals = [path.read_text(encoding="utf-8") for path in paths]
-    made = [mutant for path in paths for mutant in mutants(path)]
-    failing = [(mutant, error) for mutant in made if (error := failure(mutant.source))]
-    caught = rejected([*(mutant.source for mutant, _ in failing), *originals])
-    if any(map(failure, originals)) or max(caught, default=0) >= len(failing):
-        raise RuntimeError("a model fails or is rejected as it stands")
-    misses = [each for position, each in enumerate(failing) if position not in caught]
-    causes: Counter[str] = Counter()
-    for mutant, error in misses:
-        cause = next(
-            cause for pattern, cause in CAUSES.items() if re.search(pattern, f"{mutant.model} {error}")
-        )
-        causes[cause] += 1
-        print(f"{mutant.model}.py:{mutant.line}: {mutant.change}\n    run:   {error}\n    cause: {cause}")
-    print(f"\n{'model':10}{'mutants':>9}{'fail':>7}{'rejected':>10}")
-    for path in paths:
-        fails = sum(mutant.model == path.stem for mutant, _ in failing)
-        missed = sum(mutant.model == path.stem for mutant, _ in misses)
-        print(
-            f"{path.stem:10}{sum(mutant.model == path.stem for mutant in made):9}{fails:7}{fails - missed:10}"
-        )
-    for cause, count in causes.most_common():
-        print(f"{count:4} missed: {cause}")
-    share = len(caught) / len(failing)
-    print(f"rejected {len(caught)} of {len(failing)}: {share:.1%}; the target is {TARGET:.0%}")
-    return int(share < TARGET)
+    parser = parser_with_sampling(__doc__)
+    parser.add_argument(
+        "--harmless",
+        type=int,
+        default=0,
+        help="also check this many copies of each model that run, and list the rejected ones:\n"
+        "each is a false error, or a fault that the run did not reach",
+    )
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        passed = [
+            measure(suite, originals, options, Path(options.keep or scratch, suite))
+            for suite, originals in suites(parser, options.names).items()
+        ]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
