@@ -137,6 +137,11 @@ def accumulator(dtype: type[DType]) -> type[DType]:
     return f32 if dtype in (f16, bf16) else dtype
 
 
+def gradient_dtype(dtype: type[DType]) -> type[DType]:
+    """The dtype in which the gradient of a tensor is carried: f16 has too little range for one."""
+    return f32 if dtype is f16 else dtype
+
+
 def integer_range(dtype: type[DType]) -> tuple[int, int]:
     """The least and greatest value of an integer or boolean dtype."""
     if dtype.kind == "signed":

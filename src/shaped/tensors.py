@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from shaped import spellings
 from shaped.autograd.backward import backward
+from shaped.autograd.transforms import note_read
 from shaped.core.conversion import to_numpy
 from shaped.core.device import Device
-from shaped.core.value import Value, wrap_as
+from shaped.core.value import Value, is_tracked, wrap_as
 from shaped.dtypes import boolean
 from shaped.errors import DTypeError
 from shaped.functional import (
@@ -101,7 +102,7 @@ class Tensor(Value, Generic[DT, *Dims]):
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow back through this tensor."""
-        return self._record is not None
+        return is_tracked(self)
 
     @property
     def reshape(self) -> spelled.Reshape[DT]:
@@ -132,20 +133,24 @@ class Tensor(Value, Generic[DT, *Dims]):
 
     def item(self) -> Any:
         """The only element, as a Python number."""
+        note_read(self, "item()")
         return exchange.only_element(self, "call item on a tensor")
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
+        note_read(self, "tolist()")
         return to_numpy(self, "call tolist").tolist()
 
     def numpy(self) -> NDArray[Any]:
         """The elements as a read-only array, which never changes afterwards."""
+        note_read(self, "numpy()")
         return to_numpy(self, "call numpy")
 
     def __bool__(self) -> bool:
         return bool(exchange.only_element(self, "take the truth of a tensor", "use any() or all()"))
 
     def __float__(self) -> float:
+        note_read(self, "a conversion to float")
         return float(exchange.only_element(self, "make a float of a tensor"))
 
     def __int__(self) -> int:

@@ -4,20 +4,27 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from shaped.autograd.gradients import Gradients
-from shaped.autograd.graph import ancestry
+from shaped.autograd.graph import ancestry, leading_to
+from shaped.autograd.retention import note_walk
+from shaped.core.conversion import constant
+from shaped.core.escapes import differentiations
 from shaped.core.modes import recording
-from shaped.core.signature import Signature
-from shaped.core.value import AnyTensor, Record, Value, wrap
+from shaped.core.op import Rule
+from shaped.core.signature import Signature, signature
+from shaped.core.value import GRADIENT, AnyTensor, Record, Value, wrap
+from shaped.dtypes import f16, gradient_dtype
 from shaped.errors import DTypeError, GradientError, ShapeError
+from shaped.ops.elementwise import cast
 from shaped.ops.reduction import sum_to
-from shaped.ops.views import filled
 from shaped.shapes.rules import gradient as rule
 
 _weight: AnyTensor | None = None
 
 
-def backward(loss: AnyTensor) -> Gradients:
+def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
     """The gradient of a rank-0 float with respect to every leaf that it depends on.
+
+    The graph can be walked again until later steps outdate it, or with `retain_graph` for as long as it lives.
 
     >>> import shaped as sh
     >>> x = sh.tensor(3.0, requires_grad=True)
@@ -31,8 +38,24 @@ def backward(loss: AnyTensor) -> Gradients:
             "or was computed under no_grad, or was returned by a jitted step that already updated them"
         )
     order = ancestry([loss._snapshot()])
-    seed = filled(loss, 1, ()) if _weight is None else _weight.to_dtype(loss.dtype).to(loss.device)
-    return Gradients(propagate(order, seed, None, differentiable=False))
+    seed = unit_seed(loss)
+    if _weight is not None:
+        seed = _weight.to_dtype(seed.dtype).to(seed.device)
+    found = propagate(order, seed, None, differentiable=False)
+    note_walk(order, retain_graph)
+    if running := differentiations.get():
+        # An enclosing `grad` must not take these gradients for constants.
+        walked = {each._record for each in order}
+        if sources := tuple([each.argument for each in running if each.argument._record in walked]):
+            found = {
+                leaf: wrap(x._data, x._signature, Record(GRADIENT, sources)) for leaf, x in found.items()
+            }
+    return Gradients(found)
+
+
+def unit_seed(loss: AnyTensor) -> AnyTensor:
+    """The gradient of a loss with respect to itself."""
+    return constant(1, gradient_dtype(loss._signature.dtype), loss._signature.device)
 
 
 def weigh_losses_by(weight: AnyTensor) -> None:
@@ -53,9 +76,9 @@ def propagate(
 ) -> dict[Record, AnyTensor]:
     """Carry `seed` from the last tensor of an `ancestry` back to `targets`, or to every leaf.
 
-    If `differentiable`, the gradients are recorded in turn.
+    If `differentiable`, the gradients are recorded in turn. Those of f16 tensors are f32 throughout.
     """
-    useful = None if targets is None else _leading_to(targets, order)
+    useful = None if targets is None else leading_to(targets, order)
     found: dict[Record, AnyTensor] = {}
     pending = {order[-1]._record: seed}
     token = recording.set(differentiable)
@@ -67,14 +90,15 @@ def propagate(
             if record.op is None or (targets is not None and record in targets):
                 found[record] = grad if differentiable else wrap(grad._data, grad._signature)
                 continue
-            inputs = record.inputs
+            given = inputs = record.inputs
             needed = [x._record is not None if useful is None else x._record in useful for x in inputs]
-            parts = record.op.pull_back(needed, grad, out, inputs, record.params)
+            if out._signature.dtype is f16 and isinstance(record.op, Rule) and record.op.widens:
+                out, given = _widened(out), tuple(map(_widened, inputs))
+            parts = record.op.pull_back(needed, grad, out, given, record.params)
             for x, part in zip(inputs, parts, strict=True):
                 if part is not None:
                     if part._signature is not x._signature:
-                        _require_stretched(part._signature, x._signature, record.op.name)
-                        part = sum_to(part, x._signature.shape)
+                        part = _fitted(part, x._signature, record.op.name)
                     earlier = pending.get(x._record)
                     pending[x._record] = part if earlier is None else earlier + part
     finally:
@@ -82,13 +106,18 @@ def propagate(
     return found
 
 
-def _leading_to(targets: Collection[Record], order: Sequence[AnyTensor]) -> set[Record]:
-    useful = set(targets)
-    for tensor in order:
-        record = tensor._record
-        if record is not None and any(x._record in useful for x in record.inputs):
-            useful.add(record)
-    return useful
+def _widened(x: AnyTensor) -> AnyTensor:
+    return cast(x, gradient_dtype(x._signature.dtype))
+
+
+def _fitted(part: AnyTensor, x: Signature, name: str) -> AnyTensor:
+    """What a derivative gave, as the gradient of an input."""
+    if x.dtype is f16:
+        part, x = _widened(part), signature(gradient_dtype(f16), x.shape, x.device)
+        if part._signature is x:
+            return part
+    _require_stretched(part._signature, x, name)
+    return sum_to(part, x.shape)
 
 
 @lru_cache(maxsize=1024)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
-from shaped.core.value import AnyTensor, Record
-from shaped.dtypes import DType
+from shaped.core.modes import recording
+from shaped.core.value import GRADIENT, AnyTensor, Record, is_tracked, wrap
+from shaped.dtypes import DType, accumulator
 from shaped.errors import GradientError
+from shaped.ops.elementwise import cast
 from shaped.ops.views import filled
 
 if TYPE_CHECKING:
@@ -16,9 +18,13 @@ if TYPE_CHECKING:
 DT = TypeVar("DT", bound=DType)
 Dims = TypeVarTuple("Dims")
 
+_UNTRACKED = Record(GRADIENT)
+
 
 class Gradients:
     """The gradient of one loss with respect to each parameter, or other leaf, that it depends on.
+
+    Those of f16 leaves are kept in f32, in which small ones do not vanish, and `grads[x]` rounds them.
 
     >>> import shaped as sh
     >>> x = sh.tensor([1.0, 2.0], requires_grad=True)
@@ -34,8 +40,13 @@ class Gradients:
 
     def __getitem__(self, leaf: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
         """The gradient for `leaf`: zeros if the loss does not depend on it."""
+        found, dtype = self.unrounded(leaf), leaf._signature.dtype
+        return _marked(found if accumulator(dtype) is dtype else cast(found, dtype))
+
+    def unrounded(self, leaf: AnyTensor) -> AnyTensor:
+        """The gradient for `leaf` as it is kept, and as a constant: what an optimizer steps with."""
         record = leaf._record
-        if record is None:
+        if record is None or not is_tracked(leaf):
             raise GradientError("cannot give the gradient of a tensor that does not require grad")
         if record.op is not None:
             raise GradientError(
@@ -53,10 +64,10 @@ class Gradients:
         return len(self._by_leaf)
 
     def __add__(self, other: Gradients) -> Gradients:
-        """Both sets accumulated."""
+        """Both sets accumulated, those of half precision in f32."""
         total = dict(self._by_leaf)
         for leaf, gradient in other._by_leaf.items():
-            total[leaf] = total[leaf] + gradient if leaf in total else gradient
+            total[leaf] = _widened(total[leaf]) + _widened(gradient) if leaf in total else gradient
         return Gradients(total)
 
     def __mul__(self, factor: float) -> Gradients:
@@ -72,7 +83,7 @@ class Gradients:
 
     def values(self) -> list[AnyTensor]:
         """Every gradient, in an order that depends only on the program."""
-        return list(self._by_leaf.values())
+        return [*map(_marked, self._by_leaf.values())]
 
     def with_values(self, values: Sequence[AnyTensor]) -> Gradients:
         """The same leaves with other gradients, in the order of `values()`."""
@@ -80,4 +91,16 @@ class Gradients:
 
     def map(self, function: Callable[[AnyTensor], AnyTensor]) -> Gradients:
         """Each gradient passed through `function`."""
-        return self.with_values([function(gradient) for gradient in self.values()])
+        return self.with_values([function(gradient) for gradient in self._by_leaf.values()])
+
+
+def _widened(gradient: AnyTensor) -> AnyTensor:
+    return cast(gradient, accumulator(gradient._signature.dtype))
+
+
+def _marked(gradient: AnyTensor) -> AnyTensor:
+    """A gradient depends on the leaves in a way that was not recorded, so differentiating it must fail."""
+    if not recording.get():
+        return gradient
+    record = _UNTRACKED if gradient._record is None else Record(GRADIENT, (gradient,))
+    return wrap(gradient._data, gradient._signature, record)

@@ -1,6 +1,6 @@
 """The order in which a recorded graph is walked."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from shaped.core.value import AnyTensor, Record
 
@@ -21,3 +21,13 @@ def ancestry(roots: Iterable[AnyTensor], stop: Callable[[AnyTensor], bool] | Non
             if stop is None or not stop(tensor):
                 stack.extend([(each, False) for each in reversed(record.inputs)])
     return order
+
+
+def leading_to(targets: Collection[Record], order: Sequence[AnyTensor]) -> set[Record]:
+    """The targets, and the records of an `ancestry` that depend on them."""
+    found = set(targets)
+    for tensor in order:
+        record = tensor._record
+        if record is not None and any(x._record in found for x in record.inputs):
+            found.add(record)
+    return found

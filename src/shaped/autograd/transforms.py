@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from shaped.autograd.backward import propagate, require_loss
+from shaped.autograd.backward import propagate, require_loss, unit_seed
 from shaped.autograd.graph import ancestry
+from shaped.autograd.retention import FREED
+from shaped.core import cell
+from shaped.core.escapes import Differentiation, differentiations
 from shaped.core.modes import recording, setting
 from shaped.core.op import Rule
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.errors import DTypeError
+from shaped.ops.elementwise import cast
 from shaped.ops.views import filled
 
 if TYPE_CHECKING:
@@ -21,7 +26,40 @@ X = TypeVar("X", bound="AnyTensor")
 Y = TypeVar("Y", bound="Tensor[Any]")
 Rest = ParamSpec("Rest")
 
-_ARGUMENT = Rule("argument", derivative=lambda grad, out, x: grad)
+_ARGUMENT = Rule("argument", derivative=lambda grad, out, x: grad, widens=False)
+
+
+@contextmanager
+def _followed(x: Any) -> Iterator[tuple[Any, bool]]:
+    """What to pass for `x`, whose record is the one to differentiate for, and whether `x` was in a graph."""
+    if not isinstance(x, cell.Cell):
+        # A record of its own keeps this derivative apart from an enclosing one of the same tensor.
+        mark = Record()
+        if x._record is not None:
+            mark.op, mark.inputs = _ARGUMENT, (x,)
+        yield wrap(x._data, x._signature, mark), x._record is not None
+    elif x._record is not None:
+        # A parameter is itself wherever the function meets it: as the argument, or in its module.
+        yield x, True
+    else:
+        _set_record(x, Record())
+        try:
+            yield x, False
+        finally:
+            _set_record(x, None)
+
+
+def _set_record(held: cell.Cell, record: Record | None) -> None:
+    with cell.lock:
+        held._record = record
+        cell.bindings.clear()
+
+
+def note_read(x: AnyTensor, call: str) -> None:
+    """Tell each running `grad` whose argument `x` depends on that its elements are leaving the graph."""
+    for each in differentiations.get():
+        if not each.read and any(t._record is each.argument._record for t in ancestry([x])):
+            each.note_read(call)
 
 
 def value_and_grad(
@@ -40,18 +78,20 @@ def value_and_grad(
         if not isinstance(x, Value) or x._signature.dtype.kind != "float":
             given = x._signature.dtype if isinstance(x, Value) else type(x).__name__
             raise DTypeError(f"cannot take grad with respect to {given}: it needs a float tensor")
-        source = x._snapshot()
-        # A record of its own keeps this derivative apart from an enclosing one of the same tensor.
-        mark = Record(_ARGUMENT, (source,)) if source._record else Record()
-        argument: Any = wrap(source._data, source._signature, mark)
-        with setting(recording, True):
-            value: AnyTensor = function(argument, *args, **kwargs)
-        require_loss(value, "grad")
-        order = ancestry([value._snapshot()], stop=lambda tensor: tensor._record is mark)
+        with _followed(x) as (argument, is_recorded), setting(recording, True):
+            source = argument._snapshot()
+            with setting(differentiations, (*differentiations.get(), Differentiation(source))):
+                value: AnyTensor = function(argument, *args, **kwargs)
+            require_loss(value, "grad")
+            value = value._snapshot()
+        mark = source._record
+        order = ancestry([value], stop=lambda tensor: tensor._record is mark)
+        if isinstance(x, cell.Cell) and any(t._record and t._record.op is FREED for t in order):
+            FREED.pull_back()  # The parameter may have had a part in what was freed.
         others = (t._record for t in order if t._record is not mark)
-        nested = recording.get() and (mark.op is not None or any(r and r.op is None for r in others))
-        found = propagate(order, filled(value, 1, ()), [mark], differentiable=nested) if order else {}
-        gradient = found[mark] if mark in found else filled(source, 0, source.shape)
+        nested = recording.get() and (is_recorded or any(r and not r.inputs for r in others))
+        found = propagate(order, unit_seed(value), [mark], differentiable=nested) if order else {}
+        gradient = cast(found[mark], source.dtype) if mark in found else filled(source, 0, source.shape)
         return value if nested else wrap(value._data, value._signature), gradient
 
     return differentiated

@@ -12,6 +12,7 @@ from weakref import finalize
 
 from shaped.autograd.backward import propagate
 from shaped.autograd.graph import ancestry
+from shaped.autograd.retention import note_walk, walking_traces
 from shaped.compiler import bundles
 from shaped.compiler.backend import Launch
 from shaped.compiler.graph import Literal, Node, ancestors
@@ -21,7 +22,7 @@ from shaped.core import cell as cells
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.modes import recording, setting, tracer
-from shaped.core.value import AnyTensor, Placeholder, Record, wrap
+from shaped.core.value import GRADIENT, AnyTensor, Placeholder, Record, is_tracked, wrap
 
 
 class Compiled:
@@ -39,14 +40,18 @@ class Compiled:
         self._nodes = [trace.node(each) for each in results]
         trace.close()
         self.program = program = Program(trace, [each._data for each in inputs], examples, self._nodes)
-        self._signatures = list(enumerate(each._signature for each in results))
+        self._signatures = [
+            (number, each._signature, None if is_tracked(each) else each._record)
+            for number, each in enumerate(results)
+        ]
         # After a step has updated parameters, the graph that led there is of no more use.
-        self._tracks = not program.trains and any(each._record for each in results)
+        self._tracks = not program.trains and any(map(is_tracked, results))
+        self._walks = trace in walking_traces
         self._trace = trace if self._tracks else None
         self._results = results if self._tracks else ()
         self._inputs = [*inputs, *[wrap(node, node.signature, record) for _, node, record, _ in program.held]]
         walked = ancestry(self._results, stop=_is_real)
-        self._captured = tuple([each for each in walked if _is_real(each)])
+        self._captured = tuple([each for each in walked if _is_real(each) or not is_tracked(each)])
         self._backward: dict[object, Compiled] = {}
         # Its name among the bindings, which must not keep it, and so its model, alive.
         self._ticket = object()
@@ -67,16 +72,21 @@ class Compiled:
             if binding[0]((*arrays, *outputs)):
                 self.program.raise_fault(arrays)
         if not self._tracks:
-            for number, signature in self._signatures:
-                outputs[number] = wrap(outputs[number], signature)
+            for number, signature, mark in self._signatures:
+                outputs[number] = wrap(outputs[number], signature, mark)
             return outputs
-        sources = (*tensors, *binding[1], *self._captured)
+        results = self._recorded(outputs, (*tensors, *binding[1], *self._captured))
+        if self._walks:
+            note_walk(ancestry(results))
+        return results
+
+    def _recorded(self, outputs: Sequence[Array], sources: tuple[AnyTensor, ...]) -> list[AnyTensor]:
         if len(outputs) == 1:
             return [wrap(outputs[0], self._results[0]._signature, Record(self, sources))]
         bundle = bundles.bundle(Record(self, sources))
         return [
-            wrap(array, traced._signature, traced._record and bundles.taken(bundle, number))
-            for number, (array, traced) in enumerate(zip(outputs, self._results, strict=True))
+            wrap(array, x._signature, bundles.taken(bundle, number) if is_tracked(x) else x._record)
+            for number, (array, x) in enumerate(zip(outputs, self._results, strict=True))
         ]
 
     def _bind(self) -> tuple[Launch, Sequence[AnyTensor]] | None:
@@ -142,6 +152,8 @@ class Compiled:
         root = wrap(seeds[0]._data, seeds[0]._signature, last)
         with setting(tracer, trace):
             order = ancestry([root], stop=_is_real)
+            if self._walks and not all(map(is_tracked, order)):
+                GRADIENT.pull_back()
             found = propagate(order, root, set(targets), differentiable=recording.get())
         backward = Compiled(
             f"gradient of {self.name}", trace, [*self._inputs, *seeds], examples, list(found.values())

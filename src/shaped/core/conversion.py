@@ -1,6 +1,8 @@
 """Python and NumPy data on its way into a tensor, and out again."""
 
 import math
+from array import ArrayType
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from shaped import dtypes
 from shaped.core.device import CPU, Device, numpy_dtype
-from shaped.core.signature import signature
+from shaped.core.signature import MAX_RANK, signature
 from shaped.core.value import AnyTensor, Placeholder, Value, wrap
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, ShapeError, TraceError
@@ -38,7 +40,9 @@ def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTen
         array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"cannot make a tensor of ragged or too deeply nested data: {error}") from None
-    is_array = hasattr(data, "dtype")
+    is_array = _is_array(type(data)) or hasattr(data, "__array_interface__")
+    if is_array and array.dtype.kind == "O":
+        array = _unboxed(array)
     if not is_array and array.dtype.kind in "fO" and array.size and _all_ints(data):
         # NumPy turns ints beyond the range of i64 into floats or objects.
         array = np.array(data, dtype=object)
@@ -46,9 +50,9 @@ def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTen
     else:
         found = dtype_of(array)
     if dtype is None:
-        dtype = found if is_array or _holds_arrays(data) else _python_default(found)
-    if not is_array and dtype.kind != "float" and array.size:
-        _require_integers(array, dtype)
+        dtype = found if is_array or find_nested(data, _is_array) is not None else _python_default(found)
+    if dtype.kind != "float" and array.size and not (is_array and dtype in (found, dtypes.boolean)):
+        _require_integers(array, dtype, truncates=is_array)
     with np.errstate(all="ignore"):
         return adopt(np.array(array, numpy_dtype(dtype), order="C"), device)
 
@@ -61,17 +65,40 @@ def _all_ints(data: Any) -> bool:
     return all(map(_all_ints, data)) if isinstance(data, list | tuple) else isinstance(data, int)
 
 
-def _holds_arrays(data: Any) -> bool:
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    return hasattr(data, "dtype")
+def _is_array(kind: type) -> bool:
+    """Whether a class's objects have a dtype of their own, as a DataFrame, an image or a buffer does."""
+    protocols = ("dtype", "__array__", "__array_interface__", "__array_struct__")
+    return issubclass(kind, ArrayType | memoryview | bytearray) or any(
+        hasattr(kind, name) for name in protocols
+    )
 
 
-def _require_integers(array: NDArray[Any], dtype: type[DType]) -> None:
+def _unboxed(array: NDArray[Any]) -> NDArray[Any]:
+    """Numbers that came as objects, as those of a DataFrame with a boolean or nullable column do."""
+    if all(isinstance(each, int | float | np.number | np.bool_) for each in array.flat):
+        return np.array(array.tolist()).reshape(array.shape)
+    return array
+
+
+def find_nested(data: Any, wanted: Callable[[type], bool], depth: int = MAX_RANK) -> Any:
+    """An element of a wanted class within nested lists and tuples, or None."""
+    if not depth or not isinstance(data, list | tuple):
+        return None
+    kinds = set(map(type, data))
+    if any(map(wanted, kinds)):
+        return next(each for each in data if wanted(type(each)))
+    if any(issubclass(kind, list | tuple) for kind in kinds):
+        for each in data:
+            if (found := find_nested(each, wanted, depth - 1)) is not None:
+                return found
+    return None
+
+
+def _require_integers(array: NDArray[Any], dtype: type[DType], truncates: bool) -> None:
     least, greatest = dtypes.integer_range(dtype)
     extremes = np.array([array.min(), array.max()], array.dtype).tolist()
-    wrong = [value for value in extremes if not least <= value <= greatest]
-    if not wrong and array.dtype.kind == "f":
+    wrong = [value for value in extremes if not least - 1 < value < greatest + 1]
+    if not wrong and not truncates and array.dtype.kind == "f":
         wrong = array[array != np.floor(array)][:1].tolist()
     if wrong:
         raise DTypeError(f"cannot make a tensor of {dtype} from {wrong[0]}: it does not fit")

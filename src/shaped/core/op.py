@@ -47,6 +47,8 @@ class Rule:
 
     name: str
     derivative: Derivative | None = field(default=None, kw_only=True)
+    # It computes, and so its kernel gets f16 and bf16 as f32, and its derivative f16. Moving elements does not.
+    widens: bool = field(default=True, kw_only=True)
 
     def pull_back(
         self,
@@ -73,8 +75,6 @@ class Op(Rule):
     kernel: Kernel
     # The kernel of an elementwise op also runs on symbols, which is how the compiler fuses it.
     elementwise: bool = False
-    # The kernel computes, and so gets f16 and bf16 as f32. A kernel that only moves elements does not.
-    widens: bool = True
     # Whether the kernel can raise on these input types: it must then run before compiled code changes state.
     may_raise: Callable[..., bool] | None = None
     # The same op in terms of other primitives, for the compiler.

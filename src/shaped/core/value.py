@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from shaped.errors import TraceError
+from shaped.errors import GradientError, TraceError
 
 if TYPE_CHECKING:
     from shaped.core.device import Array
@@ -17,10 +17,32 @@ else:
     AnyTensor = Any
 
 
+class Barrier:
+    """A step of the autograd graph that no gradient can pass."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        self.name = name
+        self._reason = reason
+
+    def pull_back(self, *_: Any, **__: Any) -> NoReturn:
+        raise GradientError(f"cannot differentiate {self._reason}")
+
+
+# Marks what `backward()` gave, and what was computed from that and constants alone.
+GRADIENT = Barrier(
+    "gradient",
+    "a gradient that backward() gave: take it with shaped.grad to differentiate it again, "
+    "or detach() it to use it as a constant",
+)
+
+
 class Record:
     """One step of the autograd graph. A leaf has no op, and its record is its identity in `Gradients`."""
 
     __slots__ = ("inputs", "op", "params")
+
+    op: Differentiable | None
+    inputs: tuple[AnyTensor, ...]
 
     def __init__(
         self,
@@ -28,6 +50,14 @@ class Record:
         inputs: tuple[AnyTensor, ...] = (),
         params: tuple[Any, ...] = (),
     ) -> None:
+        for each in inputs:
+            record = each._record
+            if record is not None and (record.op is not GRADIENT or record.inputs):
+                break
+        else:
+            # A running sum of gradients must not keep every one of its terms.
+            if any(each._record for each in inputs):
+                op, inputs, params = GRADIENT, (), ()
         self.op = op
         self.inputs = inputs
         self.params = params
@@ -45,6 +75,12 @@ class Value:
     def _snapshot(self: Any) -> AnyTensor:
         """This tensor as it is now: itself, unless it is a mutable cell."""
         return self  # type: ignore[no-any-return]
+
+
+def is_tracked(tensor: Value) -> bool:
+    """Whether a gradient can flow back through a tensor."""
+    record = tensor._record
+    return record is not None and (record.op is not GRADIENT or bool(record.inputs))
 
 
 class Placeholder:

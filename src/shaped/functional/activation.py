@@ -11,7 +11,9 @@ from shaped.core.value import AnyTensor
 from shaped.dtypes import largest_float
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.functional.operands import as_tensor, in_full_precision, mapped
+from shaped.functional.reduction import excess_of_exponentials
 from shaped.ops import reduction, views
+from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import RELU
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ def _gelu_gradient(grad: AnyTensor, x: AnyTensor, approximate: str) -> AnyTensor
         slope = gate * (1 - gate) * (x * x * (3 * _CUBIC * _STEEPNESS) + _STEEPNESS)
     else:
         slope = (x * x * -0.5).exp() * (1 / math.sqrt(math.tau))
-    return grad * (gate + x * slope)
+    return times(grad, gate + x * slope)
 
 
 @fused(derivative=lambda grad, out, x, approximate: _gelu_gradient(grad, x, approximate))
@@ -93,7 +95,7 @@ def gelu(x: Tensor[DT, *Dims], approximate: Literal["none", "tanh"] = "none") ->
 @in_full_precision
 def _silu_gradient(grad: AnyTensor, x: AnyTensor) -> AnyTensor:
     gate = x.sigmoid()
-    return grad * (gate * (x * (1 - gate) + 1))
+    return times(grad, gate * (x * (1 - gate) + 1))
 
 
 @fused(derivative=lambda grad, out, x: _silu_gradient(grad, x))
@@ -112,7 +114,7 @@ def silu(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     return _silu(x)
 
 
-@fused(derivative=lambda grad, out, x: grad * x.sigmoid())
+@fused(derivative=lambda grad, out, x: times(grad, x.sigmoid()))
 @in_full_precision
 def _softplus(x: AnyTensor) -> AnyTensor:
     return x.relu() + (-x.abs()).exp().log1p()
@@ -128,11 +130,9 @@ def softplus(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     return _softplus(x)
 
 
-def _shifted(x: AnyTensor, axes: tuple[int]) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
-    """`x` less its peak, the exponential of that, and its sum: which is at least 1, unless all is `-inf`."""
-    shifted = x - reduction.maximum(x, axes, True).maximum(-largest_float(x.dtype))
-    powers = shifted.exp()
-    return shifted, powers, reduction.total(powers, axes, True).maximum(1)
+def less_peak(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
+    """`x` less its greatest element, as a constant. A row that is all `-inf` stays so."""
+    return x - reduction.maximum(x.detach(), axes, True).maximum(-largest_float(x.dtype))
 
 
 @fused()
@@ -144,8 +144,9 @@ def _softmax_gradient(grad: AnyTensor, out: AnyTensor, axes: tuple[int]) -> AnyT
 @fused(derivative=lambda grad, out, x, axes: _softmax_gradient(grad, out, axes))
 @in_full_precision
 def _softmax(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
-    _, powers, total = _shifted(x, axes)
-    return powers * total.recip()
+    powers = less_peak(x, axes).exp()
+    # The sum is at least 1, unless all of `x` is `-inf`.
+    return powers * reduction.total(powers, axes, True).maximum(1).recip()
 
 
 @checked
@@ -161,14 +162,16 @@ def softmax(x: Tensor[DT, *Dims], axis: int = -1) -> Tensor[DT, *Dims]:
 @fused()
 @in_full_precision
 def _log_softmax_gradient(grad: AnyTensor, out: AnyTensor, axes: tuple[int]) -> AnyTensor:
-    return grad - out.exp() * reduction.total(grad, axes, True)
+    total = reduction.total(grad, axes, True)
+    # A probability near 1 would round to it, and cancel the gradient of its own class.
+    return (out > -0.5).where((grad - total) - times(total, out.expm1()), grad - times(total, out.exp()))
 
 
 @fused(derivative=lambda grad, out, x, axes: _log_softmax_gradient(grad, out, axes))
 @in_full_precision
 def _log_softmax(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
-    shifted, _, total = _shifted(x, axes)
-    return shifted - total.log()
+    shifted = less_peak(x, axes)
+    return shifted - excess_of_exponentials(shifted, axes, True).maximum(0).log1p()
 
 
 @checked

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shaped.core.checked import checked
 from shaped.core.composite import fused
 from shaped.core.native import NATIVE_FROM
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
+from shaped.functional.activation import less_peak
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.functional.regression import reduced
 from shaped.ops import indexing, views
+from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import cast, keep
 
 SMALLEST_BATCH = 16
@@ -52,9 +54,9 @@ def _cross_entropy(
     else:
         labels = views.reshape(target, rows)
         counted = labels != ignored
-        labels = indexing.bounded(keep(counted, labels), classes, "call cross_entropy", wraps=False)
+        labels = _bounded(labels, counted, classes)
         # A comparison fuses with the rest, where a gather would need all of `logs` in memory.
-        losses = -keep(_is_label(labels, x, axis), logs).sum(axis, keepdims=True)
+        losses = 0 - keep(_is_label(labels, x, axis), logs).sum(axis, keepdims=True)
         shares = cast(counted, x.dtype)
         if weight is not None:
             shares = shares * weight[cast(labels, i64)]
@@ -66,8 +68,17 @@ def _cross_entropy(
     losses = views.reshape(losses if counted is None else keep(counted, losses), views.resized(x.shape, axis))
     if reduction != "mean" or shares is None:
         return reduced(losses, reduction)
+    return losses.sum() / _divisor(shares)
+
+
+def _divisor(shares: AnyTensor) -> AnyTensor:
+    """What a mean over labels with these weights divides by."""
     total = shares.sum()
-    return losses.sum() / (total == 0).where(1, total)
+    return (total == 0).where(1, total)
+
+
+def _bounded(labels: AnyTensor, counted: AnyTensor, classes: int) -> AnyTensor:
+    return indexing.bounded(keep(counted, labels), classes, "call cross_entropy", wraps=False)
 
 
 def _is_label(labels: AnyTensor, x: AnyTensor, axis: int) -> AnyTensor:
@@ -80,23 +91,52 @@ def _batch_work(x: AnyTensor, target: AnyTensor, *_: object) -> int:
     return NATIVE_FROM if target.size >= SMALLEST_BATCH else x.size
 
 
+class _Rows(NamedTuple):
+    """Logits less their peak, with the label's term kept apart: beside it, the others of a confident row vanish."""
+
+    labels: AnyTensor
+    is_label: AnyTensor
+    powers: AnyTensor
+    own: AnyTensor
+    others: AnyTensor
+
+
+def _rows(x: AnyTensor, target: AnyTensor, axis: int) -> _Rows:
+    labels = views.reshape(target, views.resized(x.shape, axis, 1))
+    is_label = _is_label(cast(labels, i64), x, axis)
+    shifted = less_peak(x, (axis,)) if x.size else x
+    powers = is_label.where(0, shifted.exp())
+    own = keep(is_label, shifted).sum(axis, keepdims=True)
+    return _Rows(labels, is_label, powers, own, powers.sum(axis, keepdims=True))
+
+
 @fused(work=lambda grad, *call: _batch_work(*call))
 @in_full_precision
 def _plain_gradient(
     grad: AnyTensor, x: AnyTensor, target: AnyTensor, ignored: int, reduction: str, axis: int
 ) -> AnyTensor:
-    labels = views.reshape(target, views.resized(x.shape, axis, 1))
+    labels, is_label, powers, own, others = _rows(x, target, axis)
     counted = labels != ignored
     if reduction == "mean":
-        grad = grad / cast(counted, x.dtype).sum().maximum(1)
+        grad = grad / _divisor(cast(counted, x.dtype))
     shares = keep(counted, views.reshape(grad, labels.shape) if reduction == "none" else grad)
-    return (x.softmax(axis) - cast(_is_label(cast(labels, i64), x, axis), x.dtype)) * shares
+    total = others + own.exp()
+    return times(shares / (total > 0).where(total, 1), is_label.where(-others, powers))
 
 
 @fused(derivative=(lambda grad, out, *call: _plain_gradient(grad, *call), None), work=_batch_work)
+@in_full_precision
 def _plain_entropy(x: AnyTensor, target: AnyTensor, ignored: int, reduction: str, axis: int) -> AnyTensor:
     """The usual call, with labels and no weights or smoothing, whose gradient has a short form."""
-    return _cross_entropy(x, target, None, ignored, reduction, 0.0, axis)
+    labels, _, _, own, others = _rows(x, target, axis)
+    counted = labels != ignored
+    _bounded(labels, counted, x.shape[axis])
+    losses = keep(counted, (others + own.expm1()).maximum(0).log1p() - own)
+    if reduction == "mean":
+        # Counting first leaves the compiled gradient independent of the sum, so that it can share a pass.
+        count = _divisor(cast(counted, x.dtype))
+        return losses.sum() / count
+    return reduced(views.reshape(losses, views.resized(x.shape, axis)), reduction)
 
 
 _any_entropy = fused()(_cross_entropy)

@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from shaped.core.checked import checked
-from shaped.core.conversion import constant, from_data
-from shaped.core.device import resolve
-from shaped.core.signature import signature
+import numpy as np
+
+from shaped.core.checked import checked, planned
+from shaped.core.conversion import constant, find_nested, from_data
+from shaped.core.device import Device, resolve
+from shaped.core.escapes import admit
+from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import DType, f32, f64, i64, u64
 from shaped.functional.annotations import DT, Dims, F32ByDefault, Inferred, Place, TensorOf
 from shaped.functional.exchange import to
+from shaped.functional.joining import stack
 from shaped.functional.layout import diagonals
 from shaped.ops import views
 from shaped.ops.elementwise import cast, scalar_like
+from shaped.shapes import rules
 from shaped.shapes.requirements import require_dtype
 from shaped.shapes.rules.creation import count_steps, created, default_dtype
 
@@ -31,9 +36,10 @@ def leaf(x: AnyTensor, requires_grad: bool) -> AnyTensor:
 def tensor(
     data: object, dtype: type[Inferred] | None = None, *, requires_grad: bool = False, device: Place = None
 ) -> TensorOf[Inferred]:
-    """A copy of a number, nested sequences, an array, or the elements of a tensor.
+    """A tensor of a number, an array, a tensor, or nested sequences of those.
 
-    Python floats become f32 and ints i64, and an array keeps its dtype.
+    Python floats become f32 and ints i64, and an array is copied and keeps its dtype. Tensors are stacked, and
+    gradients flow back to them, unless `requires_grad` starts a new graph.
 
     >>> sh.tensor([[1, 2], [3, 4]])
     tensor([[1, 2],
@@ -41,15 +47,41 @@ def tensor(
     """
     chosen = None if dtype is None else require_dtype("tensor", dtype)
     if isinstance(data, Value):
-        made = cast(wrap(data._data, data._signature), chosen or data._signature.dtype)
+        made = cast(data._snapshot(), chosen or data._signature.dtype)
         made = made if device is None else to(made, device)
+    elif (first := find_nested(data, lambda kind: issubclass(kind, Value))) is not None:
+        place = first.device if device is None else resolve(device)
+        parts = _with_tensors(data, place)
+        made = _stacked(parts, signature(_stacked_type(parts, chosen).dtype, (), place))
     elif isinstance(data, float):
         made = _filled("tensor", (), data, chosen or (f64 if hasattr(type(data), "dtype") else f32), device)
     else:
         made = from_data(data, chosen, resolve(device))
+    if made.dtype.kind == "float":
+        admit(data)
     if requires_grad:
         created("tensor", (), made.dtype, requires_grad)
     return leaf(made, requires_grad)
+
+
+_stacked_type = planned(rules.tensor)
+
+
+def _with_tensors(data: Any, device: Device) -> Any:
+    """Nested sequences with their arrays as tensors, and all of those on a device."""
+    if isinstance(data, list | tuple):
+        return [_with_tensors(each, device) for each in data]
+    return data if isinstance(data, int | float | np.generic) else tensor(data, device=device)
+
+
+def _stacked(data: Any, like: Signature) -> AnyTensor:
+    if isinstance(data, Value):
+        return cast(data._snapshot(), like.dtype)
+    if not isinstance(data, list):
+        return scalar_like("tensor", data, like)
+    if not data:
+        return _filled("tensor", (0,), 0, like.dtype, like.device)
+    return stack([_stacked(each, like) for each in data])
 
 
 def _filled(call: str, shape: Sequence[int], value: float, dtype: type[DType], device: Place) -> AnyTensor:

@@ -10,7 +10,7 @@ import numpy as np
 from shaped.core.conversion import dtype_of
 from shaped.core.device import Array, numpy_dtype
 from shaped.core.dispatch import apply
-from shaped.core.op import Derivative, Kernel, Op
+from shaped.core.op import Derivative, Kernel, Op, Partial
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Value
 from shaped.errors import ShapeError
@@ -79,6 +79,9 @@ def register_op(
             raise TypeError(f"the rule of {name} gave {type(made).__name__}, not a TensorType")
         return TensorType(require_dtype(name, made.dtype), require_sizes(name, made.shape))
 
+    if elementwise and derivative is not None:
+        partials = derivative if isinstance(derivative, tuple) else (derivative,)
+        derivative = tuple([each and _zero_preserving(each) for each in partials])
     op = Op(name, checked_rule, kernel, derivative=derivative, elementwise=elementwise)
     op.kernel = _guarded(op, kernel)
     op.may_raise = None if elementwise else lambda *_: True
@@ -105,6 +108,18 @@ def register_kernel(op: str | CustomOp, kernel: Kernel, *, suits: Callable[..., 
         target.set_alternatives([each for each in target.alternatives if each is not entry])
 
     return undo
+
+
+def _zero_preserving(derivative: Partial) -> Partial:
+    """An elementwise op's derivative, in which a gradient of 0 stays 0 whatever the slope."""
+
+    def preserving(grad: AnyTensor, *arguments: Any) -> AnyTensor:
+        part = derivative(grad, *arguments)
+        if part is None or part.shape != grad.shape:
+            return part
+        return ((grad == 0) & part.isnan()).where(0, part)
+
+    return preserving
 
 
 def _guarded(op: Op, kernel: Kernel) -> Kernel:

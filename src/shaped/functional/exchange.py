@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shaped.autograd.transforms import note_read
 from shaped.core.conversion import adopt, dtype_of, from_data, require_values, to_numpy
 from shaped.core.device import resolve
+from shaped.core.escapes import admit
 from shaped.core.modes import tracer
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Record, wrap
@@ -49,6 +51,7 @@ def only_element(x: AnyTensor, call: str, advice: str = "index or reduce it firs
 
 def as_array(x: AnyTensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
     """NumPy's `__array__` protocol. The result is read-only unless it is a copy."""
+    note_read(x, "a conversion to a NumPy array")
     return np.array(to_numpy(x, "convert a tensor to an array"), dtype, copy=copy)
 
 
@@ -58,6 +61,7 @@ def to_capsule(x: AnyTensor, **options: Any) -> Any:
         raise BufferError("cannot export bf16 through DLPack: convert with to_dtype(f32), which is exact")
     if options.pop("copy", None) is False:
         raise BufferError("cannot export a tensor through DLPack with copy=False: tensors are immutable")
+    note_read(x, "DLPack")
     copy = x.device.xp.array(require_values(x, "export a tensor through DLPack"), order="C")
     return copy.__dlpack__(**options)
 
@@ -77,6 +81,7 @@ def from_dlpack(source: Any, *, device: Place = None) -> TensorOf[Any]:
     """
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"cannot call from_dlpack on {type(source).__name__}: it has no __dlpack__")
+    admit(source)
     if "bf" in str(getattr(source, "dtype", "")):
         raise DTypeError(
             "cannot call from_dlpack on bfloat16: convert it to float32, then use to_dtype(bf16)"

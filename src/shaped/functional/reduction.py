@@ -211,9 +211,16 @@ def _logsumexp(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
         return reduction.total(x, axes, keepdims) - math.inf
     peak = reduction.maximum(x.detach(), axes, True)
     shift = peak.isfinite().where(peak, 0)
-    total = reduction.total((x - shift).exp(), axes, keepdims)
-    masked = total == 0
-    return masked.where(-math.inf, masked.where(1, total).log() + views.reshape(shift, total.shape))
+    excess = excess_of_exponentials(x - shift, axes, keepdims)
+    return (excess == -1).where(-math.inf, excess.log1p() + views.reshape(shift, excess.shape))
+
+
+def excess_of_exponentials(shifted: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
+    """`sum(exp(shifted)) - 1` where the peak is 0. Adding the peak's 1 to the small terms would lose them."""
+    peaks = cast(shifted == 0, shifted.dtype)
+    return reduction.total(shifted.exp() - peaks, axes, keepdims) + (
+        reduction.total(peaks, axes, keepdims) - 1
+    )
 
 
 def logsumexp(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
 from shaped.core.composite import fused
-from shaped.core.value import AnyTensor, wrap
+from shaped.core.op import Op
+from shaped.core.value import AnyTensor, Value, is_tracked, wrap
 from shaped.dtypes import boolean, largest_float
 from shaped.functional.annotations import DT, Dims, Target
 from shaped.functional.operands import mapped, signature_of
@@ -14,6 +15,11 @@ from shaped.ops import elementwise
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
+
+
+def _stepwise(op: Op, x: AnyTensor) -> AnyTensor:
+    """An op whose derivative is 0, so that even a gradient from `backward()` gives a true constant."""
+    return mapped(op, detach(x) if isinstance(x, Value) and x._record and not is_tracked(x) else x)
 
 
 def abs(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
@@ -40,7 +46,7 @@ def sign(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     >>> sh.tensor([-3, 0, 2]).sign().tolist()
     [-1, 0, 1]
     """
-    return mapped(elementwise.SIGN, x)
+    return _stepwise(elementwise.SIGN, x)
 
 
 def square(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
@@ -58,7 +64,7 @@ def floor(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     >>> sh.tensor([-1.5, 1.5]).floor().tolist()
     [-2.0, 1.0]
     """
-    return mapped(elementwise.FLOOR, x)
+    return _stepwise(elementwise.FLOOR, x)
 
 
 def ceil(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
@@ -67,7 +73,7 @@ def ceil(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     >>> sh.tensor([-1.5, 1.5]).ceil().tolist()
     [-1.0, 2.0]
     """
-    return mapped(elementwise.CEIL, x)
+    return _stepwise(elementwise.CEIL, x)
 
 
 def round(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
@@ -76,7 +82,7 @@ def round(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     >>> sh.tensor([0.5, 1.5, 1.6]).round().tolist()
     [0.0, 2.0, 2.0]
     """
-    return mapped(elementwise.ROUND, x)
+    return _stepwise(elementwise.ROUND, x)
 
 
 def trunc(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
@@ -85,7 +91,7 @@ def trunc(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     >>> sh.tensor([-1.5, 1.5]).trunc().tolist()
     [-1.0, 1.0]
     """
-    return mapped(elementwise.TRUNC, x)
+    return _stepwise(elementwise.TRUNC, x)
 
 
 def sqrt(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:

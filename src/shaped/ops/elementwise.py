@@ -11,12 +11,14 @@ from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.device import Array, numpy_dtype
 from shaped.core.dispatch import apply
+from shaped.core.escapes import admit, differentiations
 from shaped.core.op import Derivative, Kernel, Op
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import DType, accumulator, boolean, integer_range
+from shaped.dtypes import DType, accumulator, boolean, gradient_dtype, integer_range
 from shaped.ops import error_function, views
+from shaped.ops.chain_rule import over, times
 from shaped.ops.transfer import move
 from shaped.shapes import rules
 from shaped.shapes.requirements import require_fit
@@ -50,6 +52,8 @@ def scalar_like(call: str, value: Any, like: Signature) -> AnyTensor:
     """A Python or NumPy number as a rank-0 tensor with the dtype and device of `like`."""
     kind, dtype = type(value), like.dtype
     if dtype.kind == "float":
+        if differentiations.get():
+            admit(value)
         if kind is float or kind is int:
             return constant(value, dtype, like.device)
         if kind is TracedFloat:
@@ -132,6 +136,20 @@ def _rectified(grad: AnyTensor, out: AnyTensor) -> AnyTensor:
     return (out <= 0).where(0, grad)
 
 
+def _is_ordinary(x: AnyTensor) -> bool:
+    """Whether `x` is known to be one finite number other than 0, as most constants are."""
+    return (
+        not x._signature.shape
+        and not x._record
+        and type(x._data) is np.ndarray
+        and 0 < abs(float(x._data)) < math.inf
+    )
+
+
+def _scaled(grad: AnyTensor, factor: AnyTensor) -> AnyTensor:
+    return grad * factor if _is_ordinary(factor) else times(grad, factor)
+
+
 def _flat(grad: AnyTensor, *_: object) -> AnyTensor:
     return views.filled(grad, 0, grad.shape)
 
@@ -148,30 +166,30 @@ CAST = Op(
     work=lambda result, x, dtype: _work(
         "to_integer" if x.dtype.kind == "float" != dtype.kind else "", result, x
     ),
-    derivative=lambda grad, out, x, dtype: cast(grad, x.dtype),
+    derivative=lambda grad, out, x, dtype: cast(grad, gradient_dtype(x.dtype)),
 )
 
 NEG = _elementwise("neg", lambda xp, x: -x, lambda grad, out, x: -grad)
-ABS = _elementwise("abs", lambda xp, x: xp.abs(x), lambda grad, out, x: grad * x.sign())
+ABS = _elementwise("abs", lambda xp, x: xp.abs(x), lambda grad, out, x: times(grad, x.sign()))
 SIGN = _elementwise("sign", lambda xp, x: xp.sign(x), _flat)
 FLOOR = _elementwise("floor", _rounding("floor"), _flat)
 CEIL = _elementwise("ceil", _rounding("ceil"), _flat)
 ROUND = _elementwise("round", _rounding("rint"), _flat)
 TRUNC = _elementwise("trunc", _rounding("trunc"), _flat)
-SQUARE = _elementwise("square", lambda xp, x: x * x, lambda grad, out, x: grad * (x * 2))
-SQRT = _elementwise("sqrt", lambda xp, x: xp.sqrt(x), lambda grad, out, x: grad / (out * 2))
-RSQRT = _elementwise("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda grad, out, x: grad * out**3 * -0.5)
-RECIP = _elementwise("recip", lambda xp, x: xp.divide(1, x), lambda grad, out, x: -grad * (out * out))
-EXP = _elementwise("exp", lambda xp, x: xp.exp(x), lambda grad, out, x: grad * out)
-EXPM1 = _elementwise("expm1", lambda xp, x: xp.expm1(x), lambda grad, out, x: grad * (out + 1))
-LOG = _elementwise("log", lambda xp, x: xp.log(x), lambda grad, out, x: grad / x)
-LOG1P = _elementwise("log1p", lambda xp, x: xp.log1p(x), lambda grad, out, x: grad / (x + 1))
-SIN = _elementwise("sin", lambda xp, x: xp.sin(x), lambda grad, out, x: grad * x.cos())
-COS = _elementwise("cos", lambda xp, x: xp.cos(x), lambda grad, out, x: grad * -x.sin())
-TANH = _elementwise("tanh", lambda xp, x: xp.tanh(x), lambda grad, out, x: grad * (1 - out * out))
-SIGMOID = _elementwise("sigmoid", _sigmoid, lambda grad, out, x: grad * (out * (1 - out)))
+SQUARE = _elementwise("square", lambda xp, x: x * x, lambda grad, out, x: times(grad, x * 2))
+SQRT = _elementwise("sqrt", lambda xp, x: xp.sqrt(x), lambda grad, out, x: over(grad, out * 2))
+RSQRT = _elementwise("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda grad, out, x: times(grad, out**3 * -0.5))
+RECIP = _elementwise("recip", lambda xp, x: xp.divide(1, x), lambda grad, out, x: times(-grad, out * out))
+EXP = _elementwise("exp", lambda xp, x: xp.exp(x), lambda grad, out, x: times(grad, out))
+EXPM1 = _elementwise("expm1", lambda xp, x: xp.expm1(x), lambda grad, out, x: times(grad, out + 1))
+LOG = _elementwise("log", lambda xp, x: xp.log(x), lambda grad, out, x: over(grad, x))
+LOG1P = _elementwise("log1p", lambda xp, x: xp.log1p(x), lambda grad, out, x: over(grad, x + 1))
+SIN = _elementwise("sin", lambda xp, x: xp.sin(x), lambda grad, out, x: times(grad, x.cos()))
+COS = _elementwise("cos", lambda xp, x: xp.cos(x), lambda grad, out, x: times(grad, -x.sin()))
+TANH = _elementwise("tanh", lambda xp, x: xp.tanh(x), lambda grad, out, x: times(grad, 1 - out * out))
+SIGMOID = _elementwise("sigmoid", _sigmoid, lambda grad, out, x: times(grad, out * (1 - out)))
 ERF = _elementwise(
-    "erf", error_function.erf, lambda grad, out, x: grad * ((-x * x).exp() * (2 / math.sqrt(math.pi)))
+    "erf", error_function.erf, lambda grad, out, x: times(grad, (-x * x).exp() * (2 / math.sqrt(math.pi)))
 )
 RELU = _elementwise("relu", lambda xp, x: xp.maximum(x, 0), lambda grad, out, x: _rectified(grad, out))
 ISNAN = _elementwise("isnan", lambda xp, x: x != x)
@@ -182,39 +200,44 @@ BITWISE_NOT = _elementwise("bitwise_not", lambda xp, x: ~x)
 ADD = _elementwise("add", lambda xp, x, y: x + y, (lambda grad, *_: grad, lambda grad, *_: grad))
 SUB = _elementwise("sub", lambda xp, x, y: x - y, (lambda grad, *_: grad, lambda grad, *_: -grad))
 MUL = _elementwise(
-    "mul", lambda xp, x, y: x * y, (lambda grad, out, x, y: grad * y, lambda grad, out, x, y: grad * x)
+    "mul",
+    lambda xp, x, y: x * y,
+    (lambda grad, out, x, y: _scaled(grad, y), lambda grad, out, x, y: _scaled(grad, x)),
 )
 DIV = _elementwise(
     "div",
     lambda xp, x, y: x / y,
-    (lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * (out / y)),
+    (
+        lambda grad, out, x, y: grad / y if _is_ordinary(y) else over(grad, y),
+        lambda grad, out, x, y: times(-grad, out / y),
+    ),
 )
 FLOOR_DIVIDE = _elementwise("floor_divide", _dividing("floor_divide"), (_flat, _flat), _on_integers)
 REM = _elementwise(
     "rem",
     _dividing("remainder"),
-    (lambda grad, *_: grad, lambda grad, out, x, y: -grad * (x // y)),
+    (lambda grad, *_: grad, lambda grad, out, x, y: times(-grad, x // y)),
     _on_integers,
 )
 FMOD = _elementwise(
     "fmod",
     _dividing("fmod"),
-    (lambda grad, *_: grad, lambda grad, out, x, y: -grad * (x / y).trunc()),
+    (lambda grad, *_: grad, lambda grad, out, x, y: times(-grad, (x / y).trunc())),
     _on_integers,
 )
 POW = _elementwise(
     "pow",
     _power,
     (
-        lambda grad, out, x, y: grad * keep(y != 0, y * x ** (y - 1)),
-        lambda grad, out, x, y: grad * ((x == 0) & (y >= 0)).where(0, out * x.log()),
+        lambda grad, out, x, y: times(grad, keep(y != 0, y * x ** (y - 1))),
+        lambda grad, out, x, y: times(grad, ((x == 0) & (y >= 0)).where(0, out * x.log())),
     ),
     lambda x, y: y.dtype.kind == "signed",
 )
 # For one exponent that is not known yet. As a number, 0.5 means a root, which differs from `pow` at -0 and -inf.
 POW_OR_ROOT = _elementwise("pow", _power_or_root, POW.derivative)
 # For small exponents other than 0, where multiplying is both faster and as exact.
-POWI = _elementwise("powi", _small_power, lambda grad, out, x, n: grad * (x ** (n - 1) * n))
+POWI = _elementwise("powi", _small_power, lambda grad, out, x, n: times(grad, x ** (n - 1) * n))
 MAXIMUM = _elementwise(
     "maximum",
     lambda xp, x, y: xp.maximum(x, y),

@@ -119,7 +119,9 @@ GATHER = Op(
     work=lambda result, x, index, axis: 0 if index.size == index.shape[axis] else result.size // 4,
     widens=False,
     derivative=(
-        lambda grad, out, x, index, axis: scatter(views.filled(x, 0, x.shape), index, grad, axis, add=True),
+        lambda grad, out, x, index, axis: scatter(
+            views.filled(grad, 0, x.shape), index, grad, axis, add=True
+        ),
         None,
     ),
 )

@@ -9,6 +9,7 @@ from shaped.shapes.requirements import (
     Allowed,
     Scalar,
     refusal,
+    require_alike,
     require_dtype,
     require_fit,
     require_number,
@@ -44,21 +45,25 @@ def tensor(
 ) -> TensorType:
     if isinstance(data, TensorType):
         return created("tensor", data.shape, data.dtype if dtype is None else dtype, requires_grad)
-    numbers: list[object] = []
-    shape = _nesting(data, numbers)
-    made = created("tensor", shape, default_dtype(*numbers) if dtype is None else dtype, requires_grad)
-    for number in numbers:
-        require_fit("tensor", number, made.dtype)
+    leaves: list[object] = []
+    shape = _nesting(data, leaves)
+    if dtype is None:
+        tensors = [each for each in leaves if isinstance(each, TensorType)]
+        dtype = require_alike("tensor", ALL, *tensors) if tensors else default_dtype(*leaves)
+    made = created("tensor", shape, dtype, requires_grad)
+    for each in leaves:
+        if not isinstance(each, TensorType):
+            require_fit("tensor", each, made.dtype)
     return made
 
 
-def _nesting(data: object, numbers: list[object]) -> Dims:
-    if isinstance(data, int | float | Symbolic):
-        numbers.append(data)
-        return ()
+def _nesting(data: object, leaves: list[object]) -> Dims:
+    if isinstance(data, int | float | Symbolic | TensorType):
+        leaves.append(data)
+        return data.shape if isinstance(data, TensorType) else ()
     if not isinstance(data, list | tuple):
         raise Undecided("the data is not written out")
-    first, *others = [_nesting(each, numbers) for each in data] or [()]
+    first, *others = [_nesting(each, leaves) for each in data] or [()]
     for other in others:
         if len(other) != len(first) or any(map(differ, other, first)):
             raise ShapeError(f"cannot make a tensor of ragged data: {show(first)} beside {show(other)}")

@@ -15,5 +15,5 @@ def require_loss(call: str, loss: TensorType) -> None:
         raise DTypeError(f"cannot call {call} on {loss.dtype}: it needs a float")
 
 
-def backward(loss: TensorType) -> None:
+def backward(loss: TensorType, *, retain_graph: bool = False) -> None:
     require_loss("backward", loss)

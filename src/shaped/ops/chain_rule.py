@@ -1,0 +1,75 @@
+"""The products of the chain rule, in which a gradient of 0 stays 0 even where the slope is infinite or NaN.
+
+They are primitives, not a `where` around a product, so that they keep the product's derivatives: a gradient
+that only happens to be 0 still has its own.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shaped.core.device import Array
+from shaped.core.dispatch import apply
+from shaped.core.op import Derivative, Kernel, Op
+from shaped.core.signature import Signature
+from shaped.core.value import AnyTensor
+from shaped.dtypes import accumulator
+from shaped.shapes import rules
+
+
+def _zero_preserving(name: str, combine: Callable[[Any, Any], Any], derivative: Derivative) -> Op:
+    def kernel(xp: Any, grad: Array, other: Array, either: bool) -> Array:
+        result = combine(grad, other)
+        vanishes = (grad == 0) | (other == 0) if either else grad == 0
+        return xp.where(vanishes & (result != result), 0, result)
+
+    def specialise(xp: Any, _grad: Signature, _other: Signature, either: bool) -> Kernel:
+        def checked(grad: Array, other: Array) -> Array:
+            result = combine(grad, other)
+            # `argmax` is NumPy's quickest way to a NaN, if there is one.
+            flat = result.ravel("K")
+            peak = flat[flat.argmax()] if flat.size else 0
+            return result if peak == peak else kernel(xp, grad, other, either)
+
+        return checked if xp is np else lambda grad, other: kernel(xp, grad, other, either)
+
+    return Op(
+        name,
+        lambda grad, other, either: rules.mul(grad, other),
+        kernel,
+        derivative=derivative,
+        elementwise=True,
+        specialise=specialise,
+        work=lambda result, *_: result.size // (32 if accumulator(result.dtype) is result.dtype else 1),
+    )
+
+
+# In a higher derivative the first gradient is a factor, and so a 0 on either side prevails.
+CHAIN_MUL: Op = _zero_preserving(
+    "chain_mul",
+    operator.mul,
+    (
+        lambda outer, out, grad, slope, _: apply(CHAIN_MUL, (outer, slope), True),
+        lambda outer, out, grad, slope, _: apply(CHAIN_MUL, (outer, grad), True),
+    ),
+)
+CHAIN_DIV: Op = _zero_preserving(
+    "chain_div",
+    operator.truediv,
+    (
+        lambda outer, out, grad, divisor, _: over(outer, divisor),
+        lambda outer, out, grad, divisor, _: apply(CHAIN_MUL, (-outer, over(out, divisor)), True),
+    ),
+)
+
+
+def times(grad: AnyTensor, slope: AnyTensor) -> AnyTensor:
+    """`grad * slope`, and 0 where `grad` is."""
+    return apply(CHAIN_MUL, (grad, slope), False)
+
+
+def over(grad: AnyTensor, divisor: AnyTensor) -> AnyTensor:
+    """`grad / divisor`, and 0 where `grad` is."""
+    return apply(CHAIN_DIV, (grad, divisor), False)
