@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +21,8 @@ from benchmarks.mutants import Model, Mutant, failure, models, outcome, sample
 
 TARGET = 0.95
 
-# A checker takes a folder of programs, and gives the errors of each module by line.
-Errors = dict[str, dict[int, str]]
+# A checker takes a folder of programs, and gives the errors of each module. Two with one key count as the same.
+Errors = dict[str, dict[Hashable, str]]
 Checker = Callable[[Path], Errors]
 
 
@@ -40,7 +40,7 @@ def shaped_check(folder: Path, *options: str) -> Errors:
         raise RuntimeError(f"mypy failed:\n{done.stdout[-2000:]}{done.stderr}")
     errors: Errors = defaultdict(dict)
     for module, line, message in re.findall(r"^(\w+)\.py:(\d+): error: (.*)", done.stdout, re.MULTILINE):
-        errors[module].setdefault(int(line), message)
+        errors[module].setdefault(line, f"{line}: {message}")
     return errors
 
 
@@ -55,8 +55,8 @@ def judge(checker: Checker, originals: Sequence[Model], copies: Sequence[Mutant]
         (folder / f"{name}.py").write_text(source, encoding="utf-8")
     errors = checker(folder)
 
-    def listed(name: str, known: Mapping[int, str]) -> list[str]:
-        return [f"{name}.py:{line}: {text}" for line, text in errors[name].items() if line not in known]
+    def listed(name: str, known: Mapping[Hashable, str]) -> list[str]:
+        return [f"{name}.py:{text}" for key, text in errors[name].items() if key not in known]
 
     return Verdict(
         {

@@ -8,8 +8,9 @@ import shaped as sh
 from shaped import Tensor, nn
 
 
-def quick_gelu(x: Tensor):
-    return x * sh.sigmoid(1.702 * x)
+class QuickGELU(nn.Module):
+    def __call__(self, x: Tensor):
+        return x * sh.sigmoid(1.702 * x)
 
 
 class Block(nn.Module):
@@ -18,7 +19,7 @@ class Block(nn.Module):
         self.attn = nn.MultiheadAttention(width, heads)
         self.ln_2 = nn.LayerNorm(width)
         mlp_width = int(width * mlp_ratio)
-        self.mlp = nn.Sequential(nn.Linear(width, mlp_width), quick_gelu, nn.Linear(mlp_width, width))
+        self.mlp = nn.Sequential(nn.Linear(width, mlp_width), QuickGELU(), nn.Linear(mlp_width, width))
 
     def __call__(self, x: Tensor, attn_mask: Tensor | None = None):
         y = self.ln_1(x)
