@@ -50,7 +50,7 @@ def eager_switching():
     sys.setswitchinterval(before)
 
 
-def test_one_function_from_several_threads(eager_switching, traces):
+def test_one_function_from_several_threads(eager_switching):
     count = nn.Buffer(sh.zeros((50_000,)))
 
     @sh.jit
@@ -68,7 +68,7 @@ def test_one_function_from_several_threads(eager_switching, traces):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
     assert set(count.tolist()) == {400}
-    assert len(traces) == 2
+    assert step.explain().count("new arguments") == 2
 
 
 def test_other_threads_run_eagerly_during_a_trace():

@@ -241,14 +241,7 @@ def test_installed_modules(tmp_path, monkeypatch, traces):
     (folder / "its_layers.py").write_text(
         "from shaped import exp\nscale = 1\ndef layer(x): return exp(x) * scale"
     )
-    (folder / "its_config.py").write_text(
-        "reads = 0\n"
-        "class Config:\n"
-        "    def rate(self):\n"
-        "        global reads\n"
-        "        reads += 1\n"
-        "        return self._rate"
-    )
+    (folder / "its_config.py").write_text("class Config:\n    def rate(self): return self._rate")
     monkeypatch.syspath_prepend(folder)
     layers, config = importlib.import_module("its_layers"), importlib.import_module("its_config").Config()
     config._rate = 1
@@ -492,9 +485,10 @@ def test_reading_a_tensor_while_tracing_is_an_error(read):
 
 
 @pytest.mark.parametrize("use", [lambda x: x + 1, lambda x: x.tolist(), sh.jit(sh.exp), lambda x: x[0]])
-def test_a_tensor_kept_where_jit_cannot_see_is_an_error(use):
+def test_a_tensor_kept_from_a_trace_that_failed_is_an_error(use):
     kept = queue.SimpleQueue()
-    sh.jit(lambda x: kept.put(x * 2))(X)
+    with pytest.raises(ZeroDivisionError):
+        sh.jit(lambda x: kept.put(x * 2) or 1 / 0)(X)
     with pytest.raises(sh.TraceError, match="jit trace"):
         use(kept.get())
 
@@ -508,14 +502,14 @@ def test_python_effects_happen_on_every_call_with_a_warning(traces):
         count += 1
         kept.append(x[0, 0] * count)
         total.assign(total + scale)
-        return total, scale / 2
+        return total.detach(), scale / 2
 
-    with pytest.warns(RuntimeWarning, match=r"again on every call.*has an effect"):
+    with pytest.warns(RuntimeWarning, match=r"runs it eagerly: it changes variable count, at test_staleness"):
         results = [counting(X, 2.0) for _ in range(16)]
     assert [(x.item(), half) for x, half in results] == [(2 * n, 1) for n in range(1, 17)]
     for _ in range(10):
         counting(X, 2.0)
-    assert ([each.item() for each in kept], total.item(), len(traces)) == (list(range(1, 27)), 52, 16)
+    assert ([each.item() for each in kept], total.item(), len(traces)) == (list(range(1, 27)), 52, 8)
     with pytest.raises(sh.TraceError, match="ran eagerly"):
         counting.explain()
 

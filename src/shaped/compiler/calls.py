@@ -11,8 +11,9 @@ from typing import Any
 from shaped.compiler import trees
 from shaped.compiler.compiled import stand_in
 from shaped.compiler.graph import Node, evaluate
-from shaped.compiler.guards import Guards
+from shaped.compiler.guards.checks import Guards
 from shaped.compiler.guards.places import PLAIN
+from shaped.compiler.guards.watch import Watch
 from shaped.compiler.tracing import Trace
 from shaped.core import cell as cells
 from shaped.core.device import Device
@@ -36,20 +37,34 @@ _OUTSIDE = _Outside("argument")
 
 
 class TracedCall:
-    """`tensors` are the call's tensors and floats, all as tensors. Its methods need `cell.lock`."""
+    """`tensors` are the call's tensors and floats, all as tensors.
+
+    `effect` says what the call did that compiled code could not do again, if it did anything such.
+    """
 
     def __init__(
         self, function: Callable[..., Any], args: Any, kwargs: Any, tensors: Sequence[AnyTensor]
     ) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.tensors = tensors
+        watch = Watch()
+        statics = self._run(watch, function, args, kwargs)
+        self.guards = Guards(watch, self.trace.reads)
+        known = {id(each) for each in statics}
+        self.effect = self.guards.effect
+        for each in trees.statics(self.result):
+            is_constant = isinstance(each, (*PLAIN, type, Enum, frozenset, Device))
+            if not (self.effect or is_constant or id(each) in known or self.guards.reach(each)):
+                self.effect = f"it returns a new {type(each).__name__}"
+
+    def _run(self, watch: Watch, function: Callable[..., Any], args: Any, kwargs: Any) -> list[object]:
+        """Trace the call, and give the arguments that are passed as they are."""
         leaves: list[Any] = []
         call = trees.flatten((args, kwargs), leaves)
-        self.guards = Guards([function, *trees.statics(call)])
         self.trace = trace = Trace()
         self.inputs = [
             stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record))
-            for x in tensors
+            for x in self.tensors
         ]
         given = [
             x if isinstance(leaf, Value) else trace.as_float(x._data)
@@ -58,7 +73,8 @@ class TracedCall:
         args, kwargs = trees.unflatten(call, iter(given))
         self.returned: list[Any] = []
         with setting(tracer, trace):
-            self.result = trees.flatten(function(*args, **kwargs), self.returned, is_result=True)
+            result = watch.run(function, args, kwargs)
+            self.result = trees.flatten(result, self.returned, watch.taken_apart)
             self.returned = [x._snapshot() if isinstance(x, Value) else x for x in self.returned]
         afterwards: list[Any] = []
         if trees.flatten((args, kwargs), afterwards) != call or not all(map(is_, afterwards, given)):
@@ -66,13 +82,7 @@ class TracedCall:
                 f"cannot jit {self.name}: it changes a list, dict or dataclass that it is given; "
                 "return a new one"
             )
-
-    def effect(self) -> str | None:
-        """What the call did that compiled code could not do again."""
-        for each in trees.statics(self.result):
-            if not isinstance(each, (*PLAIN, type, Enum, frozenset, Device)) and not self.guards.reach(each):
-                return f"it returns a new {type(each).__name__}"
-        return self.guards.effect()
+        return list(trees.statics(call))
 
     def finish_eagerly(self) -> Any:
         """The function's result. Every traced tensor that is still alive, wherever it is kept, gets values."""
@@ -80,7 +90,6 @@ class TracedCall:
         alive = [
             x for x in gc.get_objects() if type(x) is Tensor and _is_of(trace, getattr(x, "_data", None))
         ]
-        cells.bindings.clear()
         needed = [*[x._data for x in alive], *[node for _, node in trace.writes.values()], *trace.checks]
         arrays = evaluate(needed, trace.examples)
         records = {traced._record: x._record for traced, x in zip(self.inputs, self.tensors, strict=True)}

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from shaped.compiler.compiled import Compiled, stand_in
 from shaped.compiler.tracing import Trace
 from shaped.core import cell
@@ -16,10 +14,6 @@ MOST_PROGRAMS = 512
 
 _programs: dict[object, Compiled] = {}
 on_kernel_change.append(_programs.clear)
-
-# glibc gives freed memory back to the system at once, and faulting it in again can take half of an eager step.
-# Freeing one large block, never touched, makes it keep up to twice that much: see M_MMAP_THRESHOLD in mallopt(3).
-np.empty(31 << 20, np.uint8)
 
 
 def run_natively(function: Callable[..., Any], args: tuple[Any, ...]) -> list[AnyTensor]:

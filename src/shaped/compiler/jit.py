@@ -34,8 +34,9 @@ Owner = TypeVar("Owner")
 MOST_VARIANTS = 64
 # After this many calls in a row that each compiled for a reason other than shapes, the user is told.
 PATIENCE = 16
-# A function that keeps having effects then runs as it is for this many calls between traces.
-PLAIN_CALLS = 255
+# After this many calls in a row that had effects, the user is told, and the function runs as it is for twice as
+# many calls after each trace, up to a limit.
+EAGER_PATIENCE, MOST_PLAIN_CALLS = 4, 255
 
 _FLOAT = signature(f64, ())
 
@@ -64,7 +65,7 @@ class Jitted(Generic[P, R]):
         self._misses = 0
         self._last: tuple[Variant, Sequence[Array]] | None = None
         self._last_at_trace: object = None
-        self._plain_calls = 0
+        self._effects = self._plain_calls = 0
         self._last_statics: object = None
         _everyone.add(self)
 
@@ -85,7 +86,7 @@ class Jitted(Generic[P, R]):
             key, tensors, arrays = _taken_apart(args, kwargs)
         variants = self._variants.get(key, ())
         for variant in variants:
-            if variant.doubt() and variant.objection(tensors):
+            if variant.may_be_stale() and variant.stale_reason(tensors):
                 continue
             outputs: Any = variant.compiled.run(tensors, arrays)
             if outputs is not None:
@@ -105,33 +106,40 @@ class Jitted(Generic[P, R]):
         if self._plain_calls > 0:
             self._plain_calls -= 1
             return self.__wrapped__(*args, **kwargs)
+        cause = (tried[0].stale_reason(tensors) or "a parameter was frozen or converted") if tried else None
+        # No lock is held: the function may wait for another thread that uses tensors.
+        call = TracedCall(self.__wrapped__, args, kwargs, tensors)
+        in_a_row = self._last is self._last_at_trace
+        if call.effect:
+            result = call.finish_eagerly()
+            self._ran_eagerly(call, in_a_row)
+            return result
         with cell.lock:
             if self._variants.get(key, ()) is not tried:  # Another thread has just compiled one.
                 return self(*args, **kwargs)
-            cause = (tried[0].objection(tensors) or "a parameter was frozen or converted") if tried else None
-            call = TracedCall(self.__wrapped__, args, kwargs, tensors)
-            effect = call.effect()
-            cause = f"the function has an effect, and ran eagerly: {effect}" if effect else cause
             self._causes.append(cause or reports.describe_call(args, kwargs, recording.get()))
-            if effect:
-                result = call.finish_eagerly()
-            else:
-                self._keep(key, variant := Variant(call))
-                outputs = variant.compiled.run(tensors, arrays := [x._data for x in tensors])
-                assert outputs is not None
-                result = variant.result(tensors, outputs)
+            self._keep(key, variant := Variant(call))
+            outputs = variant.compiled.run(tensors, arrays := [x._data for x in tensors])
+            if outputs is None:  # Another thread has converted a parameter since the trace.
+                return self(*args, **kwargs)
             # New shapes are expected, but a step number among the arguments is a mistake.
             is_needless = cause is not None or key[0] != self._last_statics
-            in_a_row = is_needless and self._last is self._last_at_trace
-            self._misses = self._misses + 1 if in_a_row else int(is_needless)
-            self._last = self._last_at_trace = self._last if effect else (variant, arrays)
-            self._last_statics = key[0]
-            self._plain_calls = PLAIN_CALLS if effect and self._misses >= PATIENCE else 0
+            self._misses = self._misses + 1 if is_needless and in_a_row else int(is_needless)
+            self._last = self._last_at_trace = (variant, arrays)
+            self._last_statics, self._effects = key[0], 0
         if self._misses == PATIENCE:
             why = cause or f"{self._causes[-1]}; pass a number that changes as a float or a tensor"
             message = f"jit traces {call.name} again on every call, which is slow: {why}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return result
+        return variant.result(tensors, outputs)
+
+    def _ran_eagerly(self, call: TracedCall, in_a_row: bool) -> None:
+        self._causes.append(f"it ran eagerly, because {call.effect}")
+        self._effects, self._last_at_trace = self._effects + 1 if in_a_row else 1, self._last
+        self._plain_calls = min(MOST_PLAIN_CALLS, (1 << min(max(0, self._effects - EAGER_PATIENCE), 8)) - 1)
+        if self._effects == EAGER_PATIENCE:
+            message = f"jit cannot compile {call.name}, and runs it eagerly: {call.effect}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _keep(self, key: tuple[Any, ...], variant: Variant) -> None:
         # Other threads may be going through the lists, so they are replaced and never changed.

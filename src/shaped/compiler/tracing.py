@@ -11,7 +11,7 @@ import shaped
 from shaped.compiler.graph import Literal, Node, ancestors, evaluate
 from shaped.core.cell import Cell
 from shaped.core.device import Array
-from shaped.core.modes import no_grad
+from shaped.core.modes import no_grad, untraced
 from shaped.core.op import Op
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature
@@ -85,7 +85,8 @@ class Trace:
     def read(self, cell: Cell) -> Node:
         key = id(cell)
         if key not in self.reads:
-            self.reads[key] = (cell, self.source(cell._signature, cell._array))
+            with untraced():
+                self.reads[key] = (cell, self.source(cell._signature, cell._data))
         return self.writes.get(key, self.reads[key])[1]
 
     def write(self, cell: Cell, value: AnyTensor) -> None:

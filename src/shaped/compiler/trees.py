@@ -44,13 +44,16 @@ class Same:
         return f"{type(self.value).__name__} object"
 
 
-def flatten(tree: Any, leaves: list[Any], is_result: bool = False) -> Shape:
-    """Append the tensors and floats of `tree` to `leaves`. Cells and modules are no leaves."""
-    return flatten_each((tree,), leaves, is_result)[0]
+def flatten(tree: Any, leaves: list[Any], opened: Callable[[Any], None] | None = None) -> Shape:
+    """Append the tensors and floats of `tree` to `leaves`. Cells and modules are no leaves.
+
+    `opened` makes it a function's result, whose cells are leaves, and is told of each container within.
+    """
+    return flatten_each((tree,), leaves, opened)[0]
 
 
 def flatten_each(
-    trees: Iterable[Any], leaves: list[Any], is_result: bool = False, depth: int = 0
+    trees: Iterable[Any], leaves: list[Any], opened: Callable[[Any], None] | None = None, depth: int = 0
 ) -> tuple[Shape, ...]:
     if depth > MAX_DEPTH:
         raise TraceError(
@@ -59,7 +62,7 @@ def flatten_each(
     shapes: list[Shape] = []
     for tree in trees:
         kind: Any = type(tree)
-        treatment = _treatment(kind, is_result)
+        treatment = _treatment(kind, opened is not None)
         if treatment == "leaf":
             leaves.append(tree)
             shapes.append(None)
@@ -67,8 +70,10 @@ def flatten_each(
             # The type keeps 1 and True apart.
             shapes.append((None, (kind, tree if treatment == "value" else Same(tree)), ()))
         else:
+            if opened:
+                opened(tree)
             labels, children = treatment(tree)
-            shapes.append((kind, labels, flatten_each(children, leaves, is_result, depth + 1)))
+            shapes.append((kind, labels, flatten_each(children, leaves, opened, depth + 1)))
     return tuple(shapes)
 
 

@@ -29,15 +29,15 @@ class Variant:
         self._pins = [
             (positions.get(node), cells.get(node), node, value) for node, value in trace.pinned.items()
         ]
-        # If this gives nothing true, there is no `objection`.
-        self.doubt = (lambda: True) if self._pins or self._arguments else self.guards.doubt
+        # If this gives nothing true, there is no `stale_reason`.
+        self.may_be_stale = (lambda: True) if self._pins or self._arguments else self.guards.may_be_stale
         self.compiled = Compiled(call.name, trace, inputs, [x._data for x in tensors], results)
 
     def _shared_leaves(self, tensors: Sequence[AnyTensor]) -> list[Record | None]:
         """The arguments' leaves that the function can also reach by other ways."""
         return [x._record if x._record in self.guards.records else None for x in tensors]
 
-    def objection(self, tensors: Sequence[AnyTensor]) -> str | None:
+    def stale_reason(self, tensors: Sequence[AnyTensor]) -> str | None:
         """Why this variant does not fit a call with the right signatures, if it does not."""
         if change := self.guards.change():
             return change

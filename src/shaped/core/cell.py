@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from shaped.core.device import Array
 from shaped.core.modes import tracer
+from shaped.core.system import at_fork
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.errors import DeviceError, DTypeError, ShapeError, TraceError
 
 # Held while compiled code runs, because it may update cells in place.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 # What each compiled program has worked out about its cells, such as which arrays nobody else can see.
 # Any other use of a cell forgets it all, so a loop of compiled steps checks nothing per cell.

@@ -1,10 +1,6 @@
 """How many threads compiled code uses."""
 
-import math
-import os
-from pathlib import Path
-
-from shaped.core import cell
+from shaped.core import cell, system
 
 _chosen: int | None = None
 
@@ -17,8 +13,7 @@ def get_num_threads() -> int:
     """
     global _chosen
     if _chosen is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        _chosen = min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores)
+        _chosen = system.usable_cores()
     return _chosen
 
 
@@ -37,15 +32,3 @@ def set_num_threads(count: int) -> None:
     with cell.lock:
         _chosen = count
         cell.forget_all_bindings()
-
-
-def cgroup_cores(root: Path) -> int | None:
-    """The cores' worth of time that a container may use, under either version of cgroups."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None

@@ -54,6 +54,9 @@ class Fences:
             assert _protect(memory.ctypes.data + fence, PAGE, 0) == 0
         return memory
 
+    def array(self, shape, dtype, size, steps):
+        return np.ndarray(shape, dtype, self.bytes(size), 0, steps)
+
     def copy(self, tensor):
         """The same elements, with the same strides."""
         array = tensor._data
@@ -72,7 +75,7 @@ class Fences:
             stack.callback(cell.bindings.clear)
             for module, name, value in [
                 (arrays, "ALIGNED_FROM", 1),
-                (arrays, "aligned_bytes", self.bytes),
+                (arrays, "leased", self.array),
                 (executable, "aligned_bytes", self.bytes),
                 (executable, "plan_arena", self.plan_arena),
                 (executable, "LARGEST_SHARED_ARENA", -1),

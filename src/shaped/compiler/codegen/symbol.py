@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from shaped.compiler.codegen import software_f16
 from shaped.compiler.codegen.builder import Function, Type, Value, constant
 
 NumpyDType: TypeAlias = np.dtype[Any]
@@ -51,6 +52,8 @@ class Lanes:
         code, type = self.code, stored.type
         if dtype.kind == "b":
             stored = code.compare("ne", stored, 0)
+        elif dtype == np.float16 and "-f16c" in code.module.features:
+            stored = software_f16.widened(Symbol(self, stored, np.dtype(np.uint16))).value
         elif dtype == np.float16:
             stored = code.convert("fpext", code.convert("bitcast", stored, type.of("half")), type.of("float"))
         elif is_half(dtype):
@@ -84,6 +87,8 @@ class Symbol:
         code, type = self.lanes.code, self.value.type
         if self.dtype.kind == "b":
             return code.convert("zext", self.value, type.of("i8"))
+        if self.dtype == np.float16 and "-f16c" in code.module.features:
+            return software_f16.narrowed(Symbol(self.lanes, self.value, F32)).value
         if self.dtype == np.float16:
             return code.convert(
                 "bitcast", code.convert("fptrunc", self.value, type.of("half")), type.of("i16")

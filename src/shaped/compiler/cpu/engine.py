@@ -1,5 +1,7 @@
 """Compiles routines with LLVM. Equal routines share their code for as long as a program uses it."""
 
+import ctypes
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -10,11 +12,14 @@ import llvmlite.binding as llvm
 
 from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, Module, Value
 from shaped.compiler.cpu.machine import Machine, host
+from shaped.errors import DeviceError
 
 Engine: TypeAlias = llvm.ExecutionEngine
 
 # Lines of IR that LLVM compiles in about half a second.
 LONGEST_UNINTERRUPTED = 6000
+# If one symbol is missing, LLVM links none and says nothing. This pointer then stays null.
+_CANARY = "@canary = constant ptr @Py_IncRef\ndeclare void @Py_IncRef(ptr)"
 
 
 class Routine(Protocol):
@@ -71,13 +76,34 @@ def module_of(routines: Iterable[Routine], machine: Machine) -> Module:
 
 def load(module: Module) -> Engine:
     """The module as code in this process. No optimisation pass runs: the generators emit what they mean."""
-    with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+    source = f"{module}\n{_CANARY}"
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as parsed:
         code = _compiler(host()).emit_object(parsed)
     # An engine that had compiled the module itself would keep ten times the memory.
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(host()))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
+    if not ctypes.c_void_p.from_address(engine.get_global_value_address("canary")).value:
+        raise DeviceError(
+            f"cannot load code for this processor: it calls {_missing(source)}, which this process lacks"
+        )
     return engine
+
+
+def _missing(source: str) -> str:
+    """LLVM itself adds calls for what a processor has no instruction for, so only the assembly lists them all."""
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as parsed:
+        lines = _compiler(host()).emit_assembly(parsed).splitlines()
+    defined = {line.partition(":")[0] for line in lines}
+    named = re.findall(r"(?:\$|call\w*\s+|\bbl\s+|#:abs_g0\w*:)([A-Za-z_]\w*)", "\n".join(lines))
+    found = ", ".join(sorted(x for x in set(named) - defined if not llvm.address_of_symbol(x)))
+    return found or "a function"
+
+
+def provide(library: ctypes.CDLL, *names: str) -> None:
+    """Let generated code call these functions of a library."""
+    for name in names:
+        llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
 
 
 def _load_interruptibly(module: Module) -> Engine:
@@ -102,3 +128,4 @@ def target_machine(machine: Machine) -> llvm.TargetMachine:
 
 
 _compiler = cache(target_machine)
+provide(ctypes.pythonapi, "Py_IncRef")

@@ -3,9 +3,10 @@
 import os
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import llvmlite.binding as llvm
+
+from shaped.core import system
 
 # Assumed where the system does not tell.
 USUAL_CACHE_BYTES = 512 << 10
@@ -41,14 +42,7 @@ def host() -> Machine:
     features = llvm.get_host_cpu_features()
     for name in features:
         features[name] = features[name] and not name.startswith(disabled)
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), _cache_bytes())
-
-
-def _cache_bytes() -> int:
-    try:
-        return (
-            int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
-            << 10
-        )
-    except (OSError, ValueError):
-        return USUAL_CACHE_BYTES
+    if not features.get("avx", True):  # Its instructions are encoded as AVX's are.
+        features["f16c"] = False
+    cache = system.cache_bytes() or USUAL_CACHE_BYTES
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), cache)

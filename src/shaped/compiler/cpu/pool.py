@@ -1,16 +1,13 @@
 """The worker threads of this process, and the entry into native code."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from functools import cache
 
-import llvmlite.binding as llvm
-
-from shaped.compiler.cpu.engine import load
+from shaped.compiler.cpu.engine import load, provide
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.runtime import LINE, Pool, Queue, runtime_module
-from shaped.core import cell
+from shaped.core import cell, system
 
 _WORD = ctypes.c_int64
 _calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
@@ -28,8 +25,8 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_
 @cache
 def _entries() -> tuple[int, int]:
     """The addresses of `run` and `work`. Their code is never freed: workers may outlive the interpreter."""
-    for name in ("PyThread_acquire_lock", "PyThread_release_lock"):
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    provide(ctypes.pythonapi, "PyThread_acquire_lock", "PyThread_release_lock")
+    provide(*system.yield_function())
     # NumPy's ABI puts an array's data address straight after the object header.
     engine = load(runtime_module(host().is_x86, tuple.__basicsize__, object.__basicsize__))
     addresses = engine.get_function_address("run"), engine.get_function_address("work")
@@ -68,4 +65,4 @@ def _forget_threads() -> None:
     cell.forget_all_bindings()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+system.at_fork(after_in_child=_forget_threads)

@@ -24,6 +24,7 @@ from shaped.compiler.codegen.builder import (
 from shaped.compiler.cpu.engine import Native, Routine
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.nests import Buffer
+from shaped.core.system import yield_function
 
 # Pauses that an idle thread spins for before it sleeps, and that a waiting one does before it yields.
 IDLE_SPINS, WAITING_SPINS = 1 << 13, 1 << 10
@@ -204,7 +205,7 @@ def _share(code: Function, is_x86: bool) -> None:
         with code.when(busy):
             _pause(code, is_x86)
             with code.when(code.compare("sgt", carried[0], WAITING_SPINS)):
-                code.call("sched_yield", I32)
+                code.call(yield_function()[1], I32)
         return [code.binary("add", carried[0], 1)], busy
 
     code.each((0, threads, 1), deal)

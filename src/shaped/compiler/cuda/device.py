@@ -52,7 +52,7 @@ def device() -> Device:
         # CuPy would fill a rank-0 array by value, and so lose the sign of -0.0.
         return library.array(array.reshape(-1)).reshape(array.shape)
 
-    return Device("cuda", library, upload, library.ndarray.get, _lacks)
+    return Device("cuda", library, upload, lambda array: array.get(), _lacks)
 
 
 def cupy() -> Any:

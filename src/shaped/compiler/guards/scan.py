@@ -1,48 +1,68 @@
-"""Looks at every watched place in native code. In Python that would take longer than a small model's step."""
+"""Looks at the watched places in native code. In Python that would take longer than a small model's step."""
 
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, Module, as_value
-from shaped.compiler.cpu.engine import Engine, load
-from shaped.compiler.guards.places import ABSENT, Place
+from shaped.compiler.codegen.builder import I32, I64, POINTER, VOID, Function, Index, Module, Value, as_value
+from shaped.compiler.cpu.engine import Engine, load, provide
+from shaped.compiler.guards.places import ABSENT
 
 # A row of the table is a function, its two arguments, and the word that it should give.
 ROW = 4
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_API = (
+    *("PyDict_GetItemWithError", "PyDict_Next", "PyDict_Size", "PyList_GetItem", "PyList_Size"),
+    *(
+        "PyObject_GenericGetAttr",
+        "PyObject_GenericGetDict",
+        "_PyType_Lookup",
+        "PyObject_Size",
+        "PyErr_Clear",
+        "Py_DecRef",
+    ),
+)
 
 
 class Scan:
     """`first_moved()` is the number, from 1, of the first place whose object is not the expected one, or 0.
 
-    A list's length must come before its items.
+    Each place is the name of its reader, a holder and a key. The caller keeps those alive.
     """
 
-    def __init__(self, places: Sequence[Place]) -> None:
-        self._places = places
-        self.expected: list[object] = [None] * len(places)
+    def __init__(self, places: Sequence[tuple[str, object, Any]], expected: Sequence[object]) -> None:
+        self._readers = [reader for reader, _, _ in places]
+        self.expected = list(expected)
         self._table = (ctypes.c_int64 * (1 + ROW * len(places)))(len(places))
-        for number, place in enumerate(places):
-            key = place.key if place.kind == "item" else id(place.key)
-            reader = _reader(place.kind, isinstance(place.holder, dict))
-            self._table[1 + ROW * number : ROW * (number + 1)] = [reader, id(place.holder), key]
-            self.expect(number, place.read())
+        for number, (reader, holder, key) in enumerate(places):
+            row = [_address(reader), id(holder), key if reader == "item" else id(key)]
+            self._table[1 + ROW * number : ROW * (number + 1)] = row
+            self.expect(number, expected[number])
         self.first_moved: Callable[[], int] = partial(_scanner(), ctypes.byref(self._table))
 
     def expect(self, number: int, value: Any) -> None:
-        is_length = self._places[number].kind == "length"
-        self._table[ROW * (number + 1)] = value if is_length else 0 if value is ABSENT else id(value)
+        last = ROW * (number + 1)
+        if self._readers[number] in ("items", "entries"):  # These are given the tuple to compare with.
+            self._table[last - 1 : last + 1] = [id(value), 1]
+        elif self._readers[number] in ("length", "truth"):
+            self._table[last] = value
+        else:
+            self._table[last] = 0 if value is ABSENT else id(value)
         self.expected[number] = value
 
 
 @cache
-def _reader(kind: str, of_dict: bool) -> int:
-    """The address of a function that reads such a place, and takes no reference to what it finds."""
-    if kind == "contents":
-        return _engine().get_function_address(kind)
-    name = f"Py{'Dict' if of_dict else 'List'}_{'Size' if kind == 'length' else 'GetItem'}"
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+def _address(reader: str) -> int:
+    """Of a function that reads such a place, and takes no reference to what it finds."""
+    direct = {
+        "entry": "PyDict_GetItemWithError",
+        "of_class": "_PyType_Lookup",
+        "length": "PyObject_Size",
+    }.get(reader)
+    if direct is None:
+        return _engine().get_function_address(reader)
+    return ctypes.cast(getattr(ctypes.pythonapi, direct), ctypes.c_void_p).value or 0
 
 
 @cache
@@ -53,15 +73,88 @@ def _scanner() -> Callable[..., int]:
 
 @cache
 def _engine() -> Engine:
+    provide(ctypes.pythonapi, *_API)
     module = Module()
-    _contents(module.function("contents", I64, [POINTER, I64]))
+    for reader in (_cell, _of_own_class, _attribute, _own, _truth, _item, _items, _entries):
+        code = module.function(reader.__name__.lstrip("_"), I64, [POINTER, I64])
+        code.finish(reader(code, *code.parameters))
     _scan(module.function("scan", I64, [POINTER]))
     return load(module)
 
 
-def _contents(code: Function) -> None:
+def _field(code: Function, holder: Value, offset: int) -> Value:
+    return code.load(I64, code.offset(holder, "i8", offset))
+
+
+def _cell(code: Function, cell: Value, _: Value) -> Value:
     """A cell object is a header and one pointer."""
-    code.finish(code.load(I64, code.offset(code.parameters[0], "i8", object.__basicsize__)))
+    return _field(code, cell, object.__basicsize__)
+
+
+def _of_own_class(code: Function, owner: Value, name: Value) -> Value:
+    """An object's header ends with its class."""
+    return code.call("_PyType_Lookup", I64, _field(code, owner, object.__basicsize__ - _WORD), name)
+
+
+def _attribute(code: Function, owner: Value, name: Value) -> Value:
+    found = code.call("PyObject_GenericGetAttr", I64, owner, name)
+    with code.when(code.compare("eq", found, 0)):
+        code.call("PyErr_Clear", VOID)
+    code.call("Py_DecRef", VOID, found)
+    return found
+
+
+def _own(code: Function, owner: Value, name: Value) -> Value:
+    attributes = code.call("PyObject_GenericGetDict", I64, owner, as_value(0))
+    code.call("Py_DecRef", VOID, attributes)
+    return code.call("PyDict_GetItemWithError", I64, attributes, name)
+
+
+def _truth(code: Function, sized: Value, _: Value) -> Value:
+    return code.convert("zext", code.compare("ne", code.call("PyObject_Size", I64, sized), 0), I64)
+
+
+def _item(code: Function, items: Value, index: Value) -> Value:
+    size = code.call("PyList_Size", I64, items)
+    position = code.select(code.compare("slt", index, 0), code.binary("add", index, size), index)
+    inside = code.compare("ult", position, size)
+    return code.unless(inside, as_value(0), lambda: code.call("PyList_GetItem", I64, items, position))
+
+
+def _compared(code: Function, expected: Value, size: Value, item: Callable[[Value], Value]) -> Value:
+    """1 if the tuple `expected` holds `size` objects, and `item(position)` is each in turn."""
+    wanted = code.convert("inttoptr", expected, POINTER)
+    with code.when(code.compare("ne", size, _field(code, wanted, object.__basicsize__))):
+        code.leave(as_value(0))
+
+    def look(position: Index) -> None:
+        place = code.offset(code.offset(wanted, "i8", tuple.__basicsize__), "i64", position)
+        with code.when(code.compare("ne", item(as_value(position)), code.load(I64, place))):
+            code.leave(as_value(0))
+
+    with code.when(code.compare("sgt", size, 0)):
+        code.each((0, size, 1), look)
+    return as_value(1)
+
+
+def _items(code: Function, items: Value, expected: Value) -> Value:
+    size = code.call("PyList_Size", I64, items)
+    return _compared(code, expected, size, lambda position: code.call("PyList_GetItem", I64, items, position))
+
+
+def _entries(code: Function, mapping: Value, expected: Value) -> Value:
+    """The tuple has each key, and then its value."""
+    pair = code.reserve("i64", 3)
+    value, cursor = code.offset(pair, "i64", 1), code.offset(pair, "i64", 2)
+    code.store(as_value(0), cursor)
+
+    def item(position: Value) -> Value:
+        half = code.binary("and", position, 1)
+        with code.when(code.compare("eq", half, 0)):
+            code.call("PyDict_Next", I32, mapping, cursor, pair, value)
+        return code.load(I64, code.offset(pair, "i64", half))
+
+    return _compared(code, expected, code.binary("mul", code.call("PyDict_Size", I64, mapping), 2), item)
 
 
 def _scan(code: Function) -> None:
