@@ -120,13 +120,6 @@ def test_a_copied_run_goes_on_alike_and_apart(clone):
     assert runs[0][0].head.weight is runs[0][0].embedding.weight
 
 
-def test_modules_in_a_set_are_refused():
-    model = nn.Module()
-    model.layers = {nn.ReLU()}
-    with pytest.raises(TypeError, match="a set has no order"):
-        model.parameters()
-
-
 def test_summary_counts_a_tied_weight_once_and_leaves_the_model_alone():
     model = Tied()
     model.blocks["main"][0].freeze()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shaped.core.cell import Cell
 from shaped.core.checked import checked
 from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
-from shaped.dtypes import f64
+from shaped.dtypes import accumulator, f64
+from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Axes, Dims, TensorOf
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.functional.reduction import average, safe_root
@@ -184,8 +185,8 @@ def _rescaled(
 @checked
 def batch_norm(
     x: Tensor[DT, *Dims],
-    running_mean: TensorOf[DT] | None,
-    running_var: TensorOf[DT] | None,
+    running_mean: TensorOf[Any] | None,
+    running_var: TensorOf[Any] | None,
     weight: TensorOf[DT] | None = None,
     bias: TensorOf[DT] | None = None,
     training: bool = False,
@@ -194,7 +195,8 @@ def batch_norm(
 ) -> Tensor[DT, *Dims]:
     """Each channel of `(N, C, ...)` standardised by the running statistics, or in training by the batch's.
 
-    Training also moves the running statistics, which must then be `Buffer`s, towards the batch's.
+    Training also moves the running statistics, which must then be `Buffer`s, towards the batch's. For
+    f16 and bf16 they are f32, since a variance would overflow and a mean would stall.
 
     >>> sh.tensor([[1.0], [5.0]]).batch_norm(None, None, training=True, eps=0).tolist()
     [[-1.0], [1.0]]
@@ -211,16 +213,15 @@ def batch_norm(
 
 
 @fused()
-@in_full_precision
 def _batch_mean(x: AnyTensor, norm: _Norm) -> AnyTensor:
     """For each channel. Like the variance, it comes from the sums that normalising needs anyway."""
+    x = x.to_dtype(accumulator(x.dtype))
     return views.reshape(_pooled(_over_space(x, norm), norm), x.shape[1:2])
 
 
 @fused()
-@in_full_precision
 def _unbiased_variance(x: AnyTensor, norm: _Norm) -> AnyTensor:
-    count = x.size // x.shape[1]
+    x, count = x.to_dtype(accumulator(x.dtype)), x.size // x.shape[1]
     return views.reshape(_moments(x, norm)[1] * (count / (count - 1)), x.shape[1:2])
 
 
@@ -228,6 +229,11 @@ def _track(x: AnyTensor, norm: _Norm, mean: object, variance: object, momentum: 
     if not (isinstance(mean, Cell) and isinstance(variance, Cell)):
         raise TypeError(
             "cannot train batch_norm with running statistics that are plain tensors: use nn.Buffer"
+        )
+    if not mean._signature.dtype is variance._signature.dtype is accumulator(x.dtype):
+        raise DTypeError(
+            f"cannot train batch_norm with running statistics of {x.dtype}, which would overflow or stall: "
+            "keep them in f32, with nn.Buffer(value, full_precision=True)"
         )
     for running, batch in ((mean, _batch_mean(x, norm)), (variance, _unbiased_variance(x, norm))):
         running._assign(running._snapshot() * (1 - momentum) + batch * momentum)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, TypeVarTuple
 
 from shaped.core import cell
 from shaped.core.cell import Cell, finish
 from shaped.core.modes import tracer
 from shaped.core.value import AnyTensor, Record, Value, wrap
-from shaped.dtypes import DType
-from shaped.errors import DTypeError, TraceError
+from shaped.dtypes import DType, accumulator
+from shaped.errors import DTypeError, GradientError, TraceError
 from shaped.functional.selection import where
 from shaped.tensors import Tensor
 
@@ -18,14 +18,53 @@ DT = TypeVar("DT", bound=DType)
 Dims = TypeVarTuple("Dims")
 
 
+def _in_place(operation: Callable[[Any, Any], AnyTensor], symbol: str) -> Callable[[Any, Any], Any]:
+    def method(self: AnyCell, other: Any) -> AnyCell:
+        with cell.lock:
+            self._assign_untracked(operation(self, other), f"use {symbol} on a {type(self).__name__}")
+        return self
+
+    return method
+
+
 class Assignable(Cell, Tensor[DT, *Dims]):
-    """A tensor whose value can be replaced. Tensors computed from it earlier keep theirs."""
+    """A tensor whose value can be replaced. Tensors computed from it earlier keep theirs.
+
+    `+=` and its like assign. As in PyTorch, they need `no_grad` where the result would take a gradient.
+    """
 
     __slots__ = ()
 
     def assign(self, value: Tensor[DT, *Dims]) -> None:
         """Hold `value`, which has this dtype, shape and device, from now on. Autograd records nothing."""
         self._assign(_require_tensor(value, "assign"))
+
+    if not TYPE_CHECKING:  # Checkers go on to `+` and its like, whose shapes they follow.
+        __iadd__, __isub__ = _in_place(Tensor.__add__, "+="), _in_place(Tensor.__sub__, "-=")
+        __imul__, __itruediv__ = _in_place(Tensor.__mul__, "*="), _in_place(Tensor.__truediv__, "/=")
+        __ifloordiv__, __imod__ = _in_place(Tensor.__floordiv__, "//="), _in_place(Tensor.__mod__, "%=")
+        __ipow__, __imatmul__ = _in_place(Tensor.__pow__, "**="), _in_place(Tensor.__matmul__, "@=")
+        __iand__, __ior__ = _in_place(Tensor.__and__, "&="), _in_place(Tensor.__or__, "|=")
+        __ixor__ = _in_place(Tensor.__xor__, "^=")
+
+    def _assign_untracked(self, value: AnyTensor, action: str) -> None:
+        if value._record is not None:
+            raise GradientError(
+                f"cannot {action} while gradients are recorded, since they would stop there: to change it, "
+                "do so under shaped.no_grad(); to compute with it, give the result another name"
+            )
+        self._assign(value)
+
+    def _replace_with(self, value: AnyTensor, name: str) -> None:
+        """What happens when the attribute that holds this cell is set to a plain tensor."""
+        raise TypeError(
+            f"cannot set {name} to a plain tensor, which would be neither trained nor saved: "
+            f"call its assign(value), or set it to another nn.{type(self).__name__}"
+        )
+
+    def _dtype_in(self, dtype: type[DType]) -> type[DType]:
+        """The dtype that this cell has in a module of `dtype`."""
+        return dtype if self.dtype.kind == "float" else self.dtype
 
     def _convert(self, value: AnyTensor) -> None:
         """Hold `value` although it has another dtype or device."""
@@ -85,6 +124,7 @@ class Buffer(Assignable[DT, *Dims]):
     """A tensor that changes without gradients, such as a running mean.
 
     One that is not `persistent`, such as a cache, moves with its module but stays out of `state_dict()`.
+    One with `full_precision` stays f32 when its module is converted to f16 or bf16.
 
     >>> calls = Buffer(sh.tensor(0))
     >>> calls.assign(calls + 1)
@@ -92,14 +132,24 @@ class Buffer(Assignable[DT, *Dims]):
     1
     """
 
-    __slots__ = ("persistent",)
+    __slots__ = ("full_precision", "persistent")
 
-    def __init__(self, value: Tensor[DT, *Dims], persistent: bool = True) -> None:
+    def __init__(
+        self, value: Tensor[DT, *Dims], persistent: bool = True, full_precision: bool = False
+    ) -> None:
         self._start(_require_tensor(value, "make a Buffer of"), None)
-        self.persistent = persistent
+        self.persistent, self.full_precision = persistent, full_precision
+
+    def _replace_with(self, value: AnyTensor, name: str) -> None:
+        if value._signature is not self._signature:
+            super()._replace_with(value, f"{name}, which is {self.dtype} {self.shape} on {self.device},")
+        self._assign_untracked(value, f"set the Buffer {name}")
+
+    def _dtype_in(self, dtype: type[DType]) -> type[DType]:
+        return super()._dtype_in(accumulator(dtype) if self.full_precision else dtype)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
-        return type(self), (current(self), self.persistent)
+        return type(self), (current(self), self.persistent, self.full_precision)
 
 
 AnyCell: TypeAlias = Assignable[Any, *tuple[Any, ...]]

@@ -34,7 +34,7 @@ class _Container(Module, Generic[*Layers]):
         layers: list[Any] = list(self)
         return type(self)(*layers[position]) if isinstance(position, slice) else layers[position]
 
-    def _members(self) -> Iterable[tuple[str, object]]:
+    def _members(self) -> Iterable[tuple[object, object]]:
         yield from ((str(position), layer) for position, layer in enumerate(self))
         yield from ((name, member) for name, member in super()._members() if name != "layers")
 

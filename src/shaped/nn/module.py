@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from shaped.core.device import Device
-from shaped.core.value import AnyTensor
+from shaped.core.value import AnyTensor, Value
 from shaped.dtypes import DType
-from shaped.errors import DTypeError
+from shaped.errors import DTypeError, StateError
 from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Assignable, Buffer, Parameter, current
-from shaped.nn.state import Stateful
+from shaped.nn.copying import deep_copy
+from shaped.nn.members import Composite, walk
+from shaped.nn.state import overflow
 
 T = TypeVar("T")
 
 
-class Module(Stateful):
+class Module(Composite):
     """The base of layers and models. Set attributes in `__init__` and define `__call__`.
 
-    Parameters, buffers and modules are found in attributes, and within lists, tuples and dicts.
+    Parameters, buffers and modules are found in attributes, and within whatever those hold.
     To tie two weights, store the same `Parameter` twice.
 
     >>> from shaped import nn
@@ -37,24 +39,29 @@ class Module(Stateful):
         )
         raise TypeError(f"cannot call {type(self).__name__}: {advice}")
 
-    def _members(self) -> Iterable[tuple[str, object]]:
-        """What this module holds, under the names that state dicts use."""
-        state = object.__getstate__(self)  # a pair, if a subclass has slots
-        for attributes in state if isinstance(state, tuple) else (state,):
-            if isinstance(attributes, dict):
-                yield from attributes.items()
+    if not TYPE_CHECKING:  # Checkers would accept any attribute.
+
+        def __setattr__(self, name, value):
+            if isinstance(value, Value) and not isinstance(value, Assignable):
+                held = vars(self).get(name)
+                if isinstance(held, Assignable):
+                    return held._replace_with(value, f"{type(self).__name__}.{name}")
+            super().__setattr__(name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return deep_copy(self, memo)
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and each one within it, once."""
-        return _first_names((name, each) for name, each in _walk(self) if isinstance(each, Module))
+        return _first_names((name, each) for name, each in walk(self) if isinstance(each, Module))
 
     def named_parameters(self) -> list[tuple[str, AnyParameter]]:
         """Each parameter, frozen or not, under the first of its names."""
-        return _first_names((name, each) for name, each in _walk(self) if isinstance(each, Parameter))
+        return _first_names((name, each) for name, each in walk(self) if isinstance(each, Parameter))
 
     def named_buffers(self) -> list[tuple[str, AnyBuffer]]:
         """Each buffer under the first of its names."""
-        return _first_names((name, each) for name, each in _walk(self) if isinstance(each, Buffer))
+        return _first_names((name, each) for name, each in walk(self) if isinstance(each, Buffer))
 
     def modules(self) -> list[Module]:
         """This module and each one within it."""
@@ -92,13 +99,16 @@ class Module(Stateful):
 
     def to(self, device: Device | str) -> Self:
         """Move every parameter and buffer, in place. Optimizers follow at their next step."""
-        return self._convert(lambda value: value.to(device))
+        return self._convert(lambda cell: current(cell).to(device))
 
     def to_dtype(self, dtype: type[DType]) -> Self:
-        """Convert every float parameter and buffer, in place. Optimizers follow at their next step."""
+        """Convert every float parameter and buffer, in place. Optimizers follow at their next step.
+
+        Running statistics stay in f32 or wider. If a value is too large for `dtype`, nothing is converted.
+        """
         if getattr(dtype, "kind", None) != "float":
             raise DTypeError(f"cannot convert a module to {dtype!r}: it needs f16, bf16, f32 or f64")
-        return self._convert(lambda value: value.to_dtype(dtype) if value.dtype.kind == "float" else value)
+        return self._convert(lambda cell: current(cell).to_dtype(cell._dtype_in(dtype)))
 
     def summary(self, *inputs: object) -> str:
         """A table of the modules and their parameters and, given example inputs, their output shapes.
@@ -114,42 +124,23 @@ class Module(Stateful):
 
         return summarize(self, inputs)
 
-    def _convert(self, function: Callable[[AnyTensor], AnyTensor]) -> Self:
-        cells: list[AnyCell] = [*self.parameters(), *self.buffers()]
+    def _convert(self, function: Callable[[AnyCell], AnyTensor]) -> Self:
+        cells = _first_names((name, each) for name, each in walk(self) if isinstance(each, Assignable))
         # All are converted before any changes, so that running out of memory leaves a usable model.
-        for cell, value in [(cell, function(current(cell))) for cell in cells]:
+        changes = [(name, cell, function(cell)) for name, cell in cells]
+        if faults := [f"{name} {why}" for name, cell, value in changes if (why := overflow(cell, value))]:
+            raise StateError(f"cannot convert {type(self).__name__}", faults)
+        for _, cell, value in changes:
             cell._convert(value)
         return self
 
     def _cells(self) -> dict[str, AnyCell]:
         cells: dict[str, AnyCell] = {}
-        for name, each in _walk(self):
+        for name, each in walk(self):
             saved = isinstance(each, Parameter) or (isinstance(each, Buffer) and each.persistent)
             if isinstance(each, Assignable) and saved and cells.setdefault(name, each) is not each:
                 raise ValueError(f"cannot name the state of {type(self).__name__}: two tensors are {name!r}")
         return cells
-
-
-def _walk(value: object, name: str = "", path: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-    """Every module and cell within `value`, under each name that leads to it without a cycle."""
-    members: Iterable[tuple[object, object]]
-    if id(value) in path:
-        return
-    if isinstance(value, Module | Assignable):
-        yield name, value
-    if isinstance(value, Module):
-        members = value._members()
-    elif isinstance(value, Mapping):
-        members = value.items()
-    elif isinstance(value, list | tuple):
-        members = enumerate(value)
-    elif isinstance(value, set | frozenset) and any(isinstance(each, Module | Assignable) for each in value):
-        raise TypeError(f"cannot find the parameters in {name}: a set has no order; use a list or a dict")
-    else:
-        return
-    path = (*path, id(value))
-    for key, member in members:
-        yield from _walk(member, f"{name}.{key}" if name else str(key), path)
 
 
 def _first_names(named: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:

@@ -7,7 +7,7 @@ from typing import ClassVar, Generic
 
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Dims, PerAxis, TensorOf
-from shaped.functional.creation import ones, zeros
+from shaped.functional.creation import full, zeros
 from shaped.functional.normalization import batch_norm, group_norm, layer_norm, rms_norm
 from shaped.nn import initial
 from shaped.nn.cells import AnyBuffer, AnyParameter, Buffer
@@ -21,6 +21,10 @@ def _learned(value: float, shape: PerAxis, wanted: bool) -> AnyParameter | None:
     return (
         initial.all_of(value, tuple(shape) if isinstance(shape, Sequence) else (shape,)) if wanted else None
     )
+
+
+def _statistic(value: float, channels: int) -> AnyBuffer:
+    return Buffer(full((channels,), float(value)), full_precision=True)
 
 
 class _BatchNorm(Module):
@@ -39,8 +43,8 @@ class _BatchNorm(Module):
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.weight, self.bias = _learned(1, num_features, affine), _learned(0, num_features, affine)
         tracked = track_running_stats
-        self.running_mean: AnyBuffer | None = Buffer(zeros((num_features,))) if tracked else None
-        self.running_var: AnyBuffer | None = Buffer(ones((num_features,))) if tracked else None
+        self.running_mean = _statistic(0, num_features) if tracked else None
+        self.running_var = _statistic(1, num_features) if tracked else None
         self.num_batches_tracked: AnyBuffer | None = Buffer(zeros((), i64)) if tracked else None
 
     def _normalized(self, x: TensorOf[DT]) -> TensorOf[DT]:

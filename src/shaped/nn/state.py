@@ -25,7 +25,8 @@ class Stateful:
     def load_state_dict(self, state: Mapping[str, AnyTensor]) -> None:
         """Take all of `state`, or none of it and raise a `StateError` that lists every key at fault.
 
-        Floats are converted to the dtype they replace. A tied weight needs only one of its names.
+        Floats are converted to the dtype they replace, which must have the range for them. A tied weight
+        needs only one of its names.
 
         >>> sh.nn.Linear(2, 3).load_state_dict({"weight": sh.zeros((2, 3)), "scale": sh.ones((3,))})
         Traceback (most recent call last):
@@ -67,6 +68,8 @@ class Stateful:
                     if not np.array_equal(state[name].numpy(), state[first].numpy(), equal_nan=True)
                 ]
                 value = current(state[first]).to_dtype(held.dtype).to(held.device)
+                if why := overflow(state[first], value):
+                    faults.append(f"{first} {why}")
                 # In C order, as a checkpoint would restore it: the layout decides how a product rounds.
                 matched[first] = value.flatten().reshape_like(held.shape)
         return matched, faults + [f"{name} is unexpected" for name in state if name not in expected]
@@ -74,6 +77,18 @@ class Stateful:
     def _restore(self, matched: Mapping[str, AnyTensor]) -> None:
         cells = self._cells()
         assign_together([(cells[name], value) for name, value in matched.items()])
+
+
+def overflow(before: AnyTensor, after: AnyTensor) -> str | None:
+    """What is wrong, if converting a tensor has made a finite element infinite."""
+    if after.dtype is before.dtype or after.dtype.bits > before.dtype.bits:
+        return None
+    infinite = np.isinf(after.numpy())
+    lost = before.numpy()[infinite].astype(np.float64)
+    lost = lost[np.isfinite(lost)]
+    return (
+        f"holds {lost[np.abs(lost).argmax()]:g}, which is too large for {after.dtype}" if lost.size else None
+    )
 
 
 def _misfit(given: AnyTensor, held: AnyTensor) -> str | None:

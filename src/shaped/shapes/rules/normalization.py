@@ -1,6 +1,6 @@
 """Rules of the normalisations."""
 
-from shaped.dtypes import FLOATS
+from shaped.dtypes import FLOATS, accumulator
 from shaped.shapes.dims import Dim, Dims, differ, product, show
 from shaped.shapes.requirements import (
     Axes,
@@ -84,16 +84,12 @@ def batch_norm(
     call = "batch_norm"
     require_rank(call, require_tensor(call, x), 2)
     require_fraction(call, "momentum", momentum)
-    _require_parameters(
-        call,
-        x,
-        x.shape[1:2],
-        eps,
-        running_mean=running_mean,
-        running_var=running_var,
-        weight=weight,
-        bias=bias,
-    )
+    _require_parameters(call, x, x.shape[1:2], eps, weight=weight, bias=bias)
+    for name, statistic in (("running_mean", running_mean), ("running_var", running_var)):
+        if statistic is not None:
+            if require_tensor(call, statistic).dtype is not accumulator(x.dtype):
+                require_alike(call, FLOATS, x, statistic)
+            require_shape(call, name, statistic, x.shape[1:2], x)
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise TypeError(
             "cannot call batch_norm without both running statistics, unless training with neither"
