@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -41,10 +43,56 @@ def test_the_last_batch(count, drop_last, wanted):
     assert (rows(each), len(each)) == (wanted, len(wanted))
 
 
-def test_a_loop_that_is_left_early_starts_afresh():
-    each = batches(sh.arange(4), batch_size=2, shuffle=False)
-    next(iter(each))
-    assert rows(each) == [[0, 1], [2, 3]]
+def twenty(shuffle=True, size=2):
+    sh.seed(0)
+    return batches(sh.arange(20), batch_size=size, shuffle=shuffle)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("size", [2, 20])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_look_at_one_batch_uses_nothing_up(shuffle, size, is_kept):
+    looked, plain, kept = twenty(shuffle, size), twenty(shuffle, size), []
+    for epoch in range(2):
+        kept.append(iter(looked))
+        next(kept[-1] if is_kept else kept.pop())
+        assert looked.epoch == epoch
+        assert rows(looked) == rows(plain)
+
+
+def test_repeated_looks_sample_and_leave_a_whole_epoch():
+    each = twenty()
+    assert len({tuple(next(iter(each)).tolist()) for _ in range(10)}) > 5
+    assert (len(rows(each)), each.epoch) == (10, 1)
+
+
+def test_after_an_early_exit_shuffled_batches_go_on_and_others_start_again():
+    shuffled, ordered = twenty(), twenty(shuffle=False)
+    assert rows(islice(shuffled, 3)) + rows(shuffled) == rows(twenty())
+    assert rows(islice(ordered, 3)) == rows(ordered)[:3]
+    rows(islice(shuffled, 10))
+    assert (shuffled.epoch, len(rows(islice(shuffled, 2)))) == (2, 2)
+    shuffled.end_epoch()
+    assert (shuffled.epoch, len(rows(shuffled))) == (3, 10)
+
+
+def test_a_loop_within_a_loop_sees_every_row():
+    each = twenty()
+    assert [len(rows(each)) for _ in each] == [10] * 10
+    assert each.epoch == 1
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("taken", [1, 3, 10])
+@pytest.mark.parametrize("is_saved_inside", [False, True])
+def test_a_loop_that_was_left_early_resumes_as_it_goes_on(shuffle, taken, is_saved_inside):
+    first, second = twenty(shuffle), twenty(shuffle)
+    for _ in islice(first, taken):
+        state = first.state_dict() if is_saved_inside else None
+    second.load_state_dict(state or first.state_dict())
+    if taken < 10:
+        next(iter(second))
+    assert [rows(first), rows(first), first.epoch] == [rows(second), rows(second), second.epoch]
 
 
 def test_progress_goes_to_stderr(capsys):

@@ -31,9 +31,11 @@ Row3 = TypeVarTuple("Row3")
 
 
 class Batches(Stateful, Generic[Batch]):
-    """What `batches` returns. Each loop over it is one epoch, and `epoch` counts the finished ones.
+    """What `batches` returns. A loop over it runs to the end of an epoch, and `epoch` counts the finished ones.
 
-    A checkpoint keeps its place: the first loop after loading goes on with the next batch.
+    After a loop that was left early, the next goes on with the next batch if the batches are shuffled or have
+    just been saved or loaded, and otherwise starts a new epoch. A look at one batch uses nothing up, unless
+    they are saved next: it may have been the last step of a run.
     """
 
     def __init__(
@@ -55,16 +57,52 @@ class Batches(Stateful, Generic[Batch]):
         if shard and shuffle:
             self._seed = int(world.from_first(np.array(self._seed), "shuffles with a seed"))
         self._rows_done = 0
-        self._resuming = False
+        # Whether a checkpoint has this very place, which the next loop must then go on from.
+        self._is_saved = False
+        self._open_loops = 0
+        # How many loops in a row have taken just one batch, and where the last got to if that was given back.
+        self._looks = self._looked_to = 0
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
         return len(self._starts(0))
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._rows_done and not self._resuming:  # the last loop was left early
-            self.epoch, self._rows_done = self.epoch + 1, 0
-        self._resuming = False
+        outer = self._rows_done if self._open_loops else 0
+        if self._open_loops:  # A loop within a loop sees every row.
+            self._rows_done = 0
+        elif self._rows_done and not (self._shuffle or self._is_saved):
+            self.end_epoch()
+        elif self._looks > 1 and not self._rows_done:  # `next(iter(batches))` is being used to sample.
+            self._seed = int(np.random.RandomState(self._seed).randint(1 << 32, dtype=np.int64))
+        epoch, first, was_saved = self.epoch, self._rows_done, self._is_saved
+        starts, taken, done = self._starts(first), 0, first
+        self._open_loops += 1
+        try:
+            for batch, done in self._loop(starts):
+                self._looked_to = 0
+                self.epoch, self._rows_done, self._is_saved = epoch, done, False
+                taken += 1
+                yield batch
+            self.epoch, self._rows_done, self._looks, self._looked_to = epoch + 1, 0, 0, 0
+        except GeneratorExit:
+            if (self.epoch, self._rows_done) == (epoch, done) and not self._is_saved:
+                self._looks = self._looks + 1 if taken == 1 else 0
+                if taken == 1 and (self._looks == 1 or not first or not self._shuffle):
+                    self._rows_done, self._is_saved = first or outer, was_saved
+                    self._looked_to = 0 if outer else done
+                elif taken == len(starts):
+                    self.end_epoch()
+            raise
+        finally:
+            self._open_loops -= 1
+
+    def end_epoch(self) -> None:
+        """Skip the rest of an epoch that was left early."""
+        if self._rows_done or self._looked_to:
+            self.epoch, self._rows_done, self._looked_to = self.epoch + 1, 0, 0
+
+    def _loop(self, starts: range) -> Iterator[tuple[Batch, int]]:
         count, epoch = self._tensors[0].shape[0], self.epoch
         # Unlike NumPy's newer generators, this one promises the same numbers in every release.
         order = (
@@ -72,13 +110,10 @@ class Batches(Stateful, Generic[Batch]):
             if self._shuffle
             else np.arange(count)
         )
-        starts = self._starts(self._rows_done)
         for start in self._with_bar(starts):
             rows = order[start : start + starts.step]
-            self._rows_done = start + len(rows)
             with replicas.sharded(rows) if self._shard else nullcontext(rows) as own:
-                yield self._take(own)
-        self.epoch, self._rows_done = epoch + 1, 0
+                yield self._take(own), start + len(rows)
 
     def _starts(self, first: int) -> range:
         step = self._batch_size * (world.size() if self._shard else 1)
@@ -99,12 +134,17 @@ class Batches(Stateful, Generic[Batch]):
 
     # Plain ints, not cells: writing a cell between two compiled steps would slow the second.
     def state_dict(self) -> dict[str, AnyTensor]:
+        self._rows_done = self._looked_to or self._rows_done
+        self._is_saved, self._looks, self._looked_to = True, 0, 0
+        return self._expected()
+
+    def _expected(self) -> dict[str, AnyTensor]:
         place = {"seed": self._seed, "epoch": self.epoch, "rows_done": self._rows_done}
         return {name: constant(number, i64) for name, number in place.items()}
 
     def _restore(self, matched: Mapping[str, AnyTensor]) -> None:
-        self._seed, self.epoch, self._rows_done = (int(matched[name].item()) for name in self.state_dict())
-        self._resuming = True
+        self._seed, self.epoch, self._rows_done = (int(matched[name].item()) for name in self._expected())
+        self._is_saved, self._looks, self._looked_to = True, 0, 0
 
 
 def _require_columns(tensors: Sequence[AnyTensor]) -> None:

@@ -334,7 +334,7 @@ def training_run(transform):
         setter(model[1], "momentum", 0.5),
         model[0].freeze,
         model[0].unfreeze,
-        setter(optimizer.param_groups[0], "lr_scale", 0.5),
+        setter(optimizer.param_groups[0], "lr", 0.05),
         restart,
     ]
     losses = []

@@ -62,13 +62,17 @@ def test_a_resumed_run_equals_an_unbroken_one(dtype, stop, mode, tmp_path):
     assert bits(resumed) == bits(unbroken)
 
 
-def test_the_sample_of_version_1_opens():
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_the_sample_of_each_version_opens(version):
     """It holds `build(0)` after four steps. Never write it again: add a sample for each new version."""
     run = build(5)
-    assert load_checkpoint(SAMPLE, run) == 4
+    sample = SAMPLE.with_name(f"checkpoint-v{version}.safetensors")
+    assert (load_metadata(sample)["version"], load_checkpoint(sample, run)) == (version, 4)
+    stored = {each.numpy().tobytes() for each in load_safetensors(sample).values()}
+    assert set(bits(run).values()) | {sh.default_generator.get_state().numpy().tobytes()} == stored
     assert run["model"][3].bias.tolist() == [0.25898122787475586, 0.037061434239149094]
     assert run["optimizer"].lr == pytest.approx(0.0375)
-    assert run["optimizer"].state_dict()["state.0.step"].item() == 4
+    assert run["optimizer"].state_dict()["state.0.weight.step"].item() == 4
     assert run["batches"].epoch == 1
     assert [labels.tolist() for _, labels in run["batches"]] == [[1, 1, 0, 1], [0, 1]]
 
@@ -85,9 +89,10 @@ def test_one_misfit_leaves_every_part_and_the_random_state_alone():
     before = bits(run), sh.default_generator.get_state().item()
     with pytest.raises(sh.StateError, match=SAMPLE.name) as raised:
         load_checkpoint(SAMPLE, run)
-    assert {"optimizer/state.0.momentum_buffer is missing", "optimizer/state.5.exp_avg is unexpected"} < set(
-        raised.value.faults
-    )
+    assert {
+        "optimizer/state.0.weight.momentum_buffer is missing",
+        "optimizer/state.3.bias.exp_avg is unexpected",
+    } < set(raised.value.faults)
     assert raised.value.faults[-1].startswith("critic is missing: the file has model, optimizer")
     assert (bits(run), sh.default_generator.get_state().item()) == before
 
@@ -96,8 +101,9 @@ def test_one_misfit_leaves_every_part_and_the_random_state_alone():
     ("changed", "cause"),
     [
         ({"format": "pt"}, "plain weights"),
-        ({"version": "2"}, "version 2.*upgrade"),
+        ({"version": "3"}, "version 3.*upgrade"),
         ({"step": "x"}, "metadata"),
+        ({"version": "2", "parameters": "[1]"}, "metadata"),
     ],
 )
 def test_other_files_are_refused(changed, cause, tmp_path):
@@ -119,6 +125,8 @@ def test_one_wrong_bit_is_noticed(tmp_path):
     [
         (nn.ReLU(), "name it"),
         ({"model": {}}, "it is dict"),
+        ({"model": {"a": {"epoch": 3}}}, r"model\.a\.epoch.*it is int"),
+        ({"model": {"a": (sh.ones(()),)}}, "tensor in a tuple"),
         ({"random": nn.ReLU()}, "another"),
         ({"a/b": nn.ReLU()}, "another"),
     ],

@@ -88,6 +88,7 @@ SCHEDULES = {
     "sequential": lambda on, each: on.SequentialLR(
         each, [on.LinearLR(each), on.CosineAnnealingLR(each, 9), on.StepLR(each, 2)], [5, 14]
     ),
+    "restarted cosine": lambda on, each: on.CosineAnnealingLR(each, 3),
     "lambda": lambda on, each: on.LambdaLR(each, lambda count: min(1, 4 / (count + 1))),
 }
 
@@ -106,6 +107,61 @@ def test_schedules_give_the_rates_of_pytorch(name, mode):
         step()
         their_optimizer.step()
         their_schedule.step()
+
+
+@pytest.mark.parametrize(
+    "names", [*itertools.permutations(["linear", "cosine", "step", "sequential"], 2), ["lambda"]]
+)
+def test_schedules_combine_and_keep_a_rate_set_by_hand_as_in_pytorch(names, mode):
+    def rates(library, schedules, parameters, mode):
+        groups = [{"params": parameters[:1], "lr": 0.2}, {"params": parameters[1:]}]
+        optimizer = library.SGD(groups, lr=0.5)
+        built = [SCHEDULES[name](schedules, optimizer) for name in names]
+        step = mode(lambda: [each.step() for each in built])
+        optimizer.step(*[sh.Gradients()] * (library is optim))
+        for count in range(STEPS):
+            yield [group["lr"] for group in optimizer.param_groups]
+            step()
+            if count in (2, 8):
+                optimizer.param_groups[count == 2]["lr"] /= 3
+
+    ours, theirs = twins()
+    found = rates(optim, optim, ours, (lambda step: step) if "lambda" in names else mode)
+    wanted = rates(torch.optim, torch.optim.lr_scheduler, theirs, lambda step: step)
+    np.testing.assert_allclose(list(found), list(wanted), rtol=1e-9, atol=1e-15)
+
+
+def test_the_rate_and_settings_of_a_group_can_be_set(mode):
+    first, second = nn.Parameter(sh.tensor(0.0)), nn.Parameter(sh.tensor(0.0))
+    optimizer = optim.SGD([{"params": [first]}, {"params": [second]}], lr=1.0)
+    step = mode(lambda: optimizer.step((first + second).backward()))
+    for target, name, value, wanted in [
+        (optimizer.param_groups[1], "lr", 0.5, (-1, -0.5)),
+        (optimizer, "lr", 0.0, (-1, -0.5)),
+        (optimizer, "lr", 2.0, (-3, -1.5)),
+        (optimizer.param_groups[0], "lr", 1.0, (-4, -2.5)),
+        (optimizer.param_groups[0], "weight_decay", 1.0, (-1, -3.5)),
+        (optimizer, "weight_decay", 2.0, (0, 2.5)),
+    ]:
+        setattr(target, name, value)
+        step()
+        assert (first.item(), second.item()) == wanted
+    with pytest.raises(AttributeError, match="learning_rate"):
+        optimizer.param_groups[0].learning_rate = 1.0
+    with pytest.raises(KeyError, match="it has lr, momentum"):
+        optimizer.param_groups[0]["betas"] = (0.5, 0.5)
+
+
+def test_the_gradients_of_another_model_are_refused(mode):
+    model, other = nn.PReLU(), nn.PReLU()
+    optimizer = optim.SGD(model.parameters())
+    step = mode(lambda strict: optimizer.step(other(-sh.ones((1,))).sum().backward(), strict=strict))
+    with pytest.raises(sh.GradientError, match="another model"):
+        step(True)
+    step(False)
+    model.freeze()
+    step(True)
+    assert model.weight.item() == 0.25
 
 
 @pytest.mark.parametrize(
@@ -174,7 +230,7 @@ def test_follows_a_model_to_another_dtype():
     for dtype in (sh.f32, sh.f64, sh.bf16):
         optimizer.step(model.to_dtype(dtype)(sh.ones((2,), dtype)).sum().backward())
     state = optimizer.state_dict()
-    assert (state["state.0.exp_avg"].dtype, state["state.0.step"].item()) == (sh.f32, 3)
+    assert (state["state.weight.exp_avg"].dtype, state["state.weight.step"].item()) == (sh.f32, 3)
 
 
 @pytest.mark.parametrize(

@@ -93,12 +93,13 @@ class Parameter(Assignable[DT, *Dims]):
     """
 
     # One leaf for life, so that gradients taken before a freeze still find the parameter after it.
-    __slots__ = ("_leaf",)
+    # `_name` is the one that a module last listed it under, which an optimizer stores its state by.
+    __slots__ = ("_leaf", "_name")
 
     def __init__(self, value: Tensor[DT, *Dims], requires_grad: bool = True) -> None:
         if _require_tensor(value, "make a Parameter of").dtype.kind != "float":
             raise DTypeError(f"cannot make a Parameter of {value.dtype}: it needs a float; use a Buffer")
-        self._leaf = Record()
+        self._leaf, self._name = Record(), ""
         self._start(value, self._leaf if requires_grad else None)
 
     def freeze(self) -> None:

@@ -26,6 +26,8 @@ class EMA(Stateful, Generic[M]):
     [2.0]
     """
 
+    _is_weights = True
+
     def __init__(self, model: M, decay: float = 0.999) -> None:
         require_fraction("EMA", "decay", decay)
         self.decay = decay

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shaped.core.value import Value
-from shaped.nn.cells import Assignable
+from shaped.nn.cells import AnyCell, Assignable, Buffer, Parameter
 from shaped.nn.state import Stateful
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
@@ -26,12 +26,22 @@ _NAMESPACES = (SimpleNamespace, argparse.Namespace)
 class Composite(Stateful):
     """Something whose state is that of its members."""
 
+    _is_weights = True
+
     def _members(self) -> Iterable[tuple[object, object]]:
         """What it holds, under the names that state dicts use."""
         own = dict(_attributes(self))
         yield from own.items()
         shared = {name: each for kind in reversed(type(self).__mro__) for name, each in vars(kind).items()}
         yield from ((name, each) for name, each in shared.items() if name not in own and _is_part(each))
+
+    def _cells(self) -> dict[str, AnyCell]:
+        cells: dict[str, AnyCell] = {}
+        for name, each in walk(self):
+            saved = isinstance(each, Parameter) or (isinstance(each, Buffer) and each.persistent)
+            if isinstance(each, Assignable) and saved and cells.setdefault(name, each) is not each:
+                raise ValueError(f"cannot name the state of {type(self).__name__}: two tensors are {name!r}")
+        return cells
 
 
 class Route(IntEnum):

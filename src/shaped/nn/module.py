@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from shaped.core.device import Device
+from shaped.core.modes import tracer
 from shaped.core.value import AnyTensor, Value
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, StateError
@@ -53,15 +54,19 @@ class Module(Composite):
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and each one within it, once."""
-        return _first_names((name, each) for name, each in walk(self) if isinstance(each, Module))
+        return self._found(Module)
 
     def named_parameters(self) -> list[tuple[str, AnyParameter]]:
         """Each parameter, frozen or not, under the first of its names."""
-        return _first_names((name, each) for name, each in walk(self) if isinstance(each, Parameter))
+        named = self._found(Parameter)
+        if tracer.get() is None:
+            for name, parameter in named:
+                parameter._name = name
+        return named
 
     def named_buffers(self) -> list[tuple[str, AnyBuffer]]:
         """Each buffer under the first of its names."""
-        return _first_names((name, each) for name, each in walk(self) if isinstance(each, Buffer))
+        return self._found(Buffer)
 
     def modules(self) -> list[Module]:
         """This module and each one within it."""
@@ -87,13 +92,13 @@ class Module(Composite):
 
     def freeze(self) -> Self:
         """Stop training every parameter. Running statistics stop with `eval()`."""
-        for parameter in self.parameters():
+        for _, parameter in self._found(Parameter):
             parameter.freeze()
         return self
 
     def unfreeze(self) -> Self:
         """Train every parameter again."""
-        for parameter in self.parameters():
+        for _, parameter in self._found(Parameter):
             parameter.unfreeze()
         return self
 
@@ -125,7 +130,7 @@ class Module(Composite):
         return summarize(self, inputs)
 
     def _convert(self, function: Callable[[AnyCell], AnyTensor]) -> Self:
-        cells = _first_names((name, each) for name, each in walk(self) if isinstance(each, Assignable))
+        cells = self._found(Assignable)
         # All are converted before any changes, so that running out of memory leaves a usable model.
         changes = [(name, cell, function(cell)) for name, cell in cells]
         if faults := [f"{name} {why}" for name, cell, value in changes if (why := overflow(cell, value))]:
@@ -134,17 +139,9 @@ class Module(Composite):
             cell._convert(value)
         return self
 
-    def _cells(self) -> dict[str, AnyCell]:
-        cells: dict[str, AnyCell] = {}
+    def _found(self, kind: type[T]) -> list[tuple[str, T]]:
+        first: dict[int, tuple[str, T]] = {}
         for name, each in walk(self):
-            saved = isinstance(each, Parameter) or (isinstance(each, Buffer) and each.persistent)
-            if isinstance(each, Assignable) and saved and cells.setdefault(name, each) is not each:
-                raise ValueError(f"cannot name the state of {type(self).__name__}: two tensors are {name!r}")
-        return cells
-
-
-def _first_names(named: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:
-    first: dict[int, tuple[str, T]] = {}
-    for name, each in named:
-        first.setdefault(id(each), (name, each))
-    return list(first.values())
+            if isinstance(each, kind):
+                first.setdefault(id(each), (name, each))
+        return list(first.values())

@@ -1,21 +1,37 @@
 """State dicts: named tensors out of an object, and strictly back in."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 
 from shaped.core import cell
 from shaped.core.value import AnyTensor, Value
 from shaped.errors import StateError
-from shaped.nn.cells import AnyCell, assign_together, current
+from shaped.nn.cells import AnyCell, AnyParameter, assign_together, current
 
 
 class Stateful:
     """Something that a checkpoint can hold: a module, an optimizer, a schedule or batches."""
 
+    # Weights are also loaded for their own sake. Loading anything else means that a run is resumed.
+    _is_weights: ClassVar[bool] = False
+
     def _cells(self) -> dict[str, AnyCell]:
         """The cells to save. A tied cell appears under each of its names."""
         return {}
+
+    def _parameter_names(self) -> dict[str, AnyParameter]:
+        """The parameters of others that it keeps state for, by the names in its keys."""
+        return {}
+
+    def _adopted(self, state: Mapping[str, AnyTensor], known: Mapping[str, object]) -> dict[str, AnyTensor]:
+        """A stored state under this object's keys. `known` has the parameter behind some of the stored names."""
+        return dict(state)
+
+    def _expected(self) -> dict[str, AnyTensor]:
+        """A tensor of the right type for each key."""
+        return self.state_dict()
 
     def state_dict(self) -> dict[str, AnyTensor]:
         """The present state by name. Further training does not change it."""
@@ -40,14 +56,14 @@ class Stateful:
                 f"cannot load a state from {type(state).__name__}: pass a dict of tensors, "
                 "such as other.state_dict() or io.load_safetensors(path)"
             )
-        matched, faults = self._match(state)
+        matched, faults = self._match(self._adopted(state, {}))
         if faults:
             raise StateError(f"cannot load the state of {type(self).__name__}", faults)
         self._restore(matched)
 
     def _match(self, state: Mapping[str, AnyTensor]) -> tuple[dict[str, AnyTensor], list[str]]:
         """The values that `_restore` needs, and what is wrong with `state`. It changes nothing."""
-        expected, cells = self.state_dict(), self._cells()
+        expected, cells = self._expected(), self._cells()
         aliases: dict[object, list[str]] = {}
         for name in expected:
             aliases.setdefault(id(cells[name]) if name in cells else name, []).append(name)

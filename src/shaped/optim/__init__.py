@@ -2,7 +2,8 @@
 
 from shaped.optim.adam import Adam, AdamW
 from shaped.optim.clipping import clip_grad_norm, clip_grad_value, grad_norm
-from shaped.optim.optimizer import Optimizer, ParameterGroup
+from shaped.optim.groups import ParameterGroup
+from shaped.optim.optimizer import Optimizer
 from shaped.optim.rmsprop import RMSprop
 from shaped.optim.schedules import (
     CosineAnnealingLR,

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from shaped.core.value import AnyTensor
-from shaped.optim.optimizer import Optimizer, Parameters, Settings, State
+from shaped.optim.groups import Settings
+from shaped.optim.optimizer import Optimizer, Parameters, State
 
 
 @dataclass(frozen=True)

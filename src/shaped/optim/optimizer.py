@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import lru_cache
-from numbers import Real
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from shaped.autograd.gradients import Gradients
 from shaped.core.conversion import constant
 from shaped.core.device import CPU
 from shaped.core.modes import compiling, tracer, untraced
 from shaped.core.native import native_runner
-from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Value
 from shaped.distributed.replicas import averaged, replicate
 from shaped.dtypes import accumulator, f64
+from shaped.errors import GradientError
+from shaped.functional.selection import where
 from shaped.nn.cells import (
     AnyBuffer,
     AnyCell,
@@ -33,43 +32,11 @@ from shaped.nn.cells import (
 )
 from shaped.nn.state import Stateful
 from shaped.ops.views import filled
+from shaped.optim.groups import ParameterGroup, Rate, S, Settings, as_rate, require_non_negative
+from shaped.optim.naming import Names
 
 Parameters: TypeAlias = Iterable[AnyParameter] | Iterable[Mapping[str, object]]
 State: TypeAlias = dict[str, AnyTensor]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """An optimizer's constants, which a group may override. None of them may be negative."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, list):  # Settings are part of a compiled update's key.
-                object.__setattr__(self, field.name, value := tuple(value))
-            for number in value if isinstance(value, tuple) else (value,):
-                require_non_negative(**{field.name: number})
-
-    def moments(self) -> list[str]:
-        """The names of the tensors that are kept for each parameter, in its shape."""
-        return []
-
-    def counts_steps(self) -> bool:
-        """Whether the update needs "step", the number of updates that a parameter has had."""
-        return False
-
-
-S = TypeVar("S", bound=Settings)
-
-
-@dataclass(eq=False)
-class ParameterGroup(Generic[S]):
-    """Parameters that share settings. They learn at `lr_scale` times the optimizer's rate."""
-
-    parameters: list[AnyParameter]
-    settings: S
-    lr_scale: float
-    states: list[dict[str, AnyBuffer]]
 
 
 class Optimizer(Stateful, ABC, Generic[S]):
@@ -87,38 +54,60 @@ class Optimizer(Stateful, ABC, Generic[S]):
             )
         given: list[Any] = list(parameters)
         groups = given if given and all(isinstance(each, Mapping) for each in given) else [{"params": given}]
-        self.param_groups = [_group(dict(options), lr, defaults) for options in groups]
+        self._rate = Rate(lr)
+        # The first group without a rate of its own has the optimizer's.
+        first = next((position for position, options in enumerate(groups) if "lr" not in options), None)
+        self.param_groups = [
+            _group(dict(options), lr, defaults, self._rate if position == first else None)
+            for position, options in enumerate(groups)
+        ]
         held = [id(parameter) for group in self.param_groups for parameter in group.parameters]
         if not held:
             raise ValueError("cannot optimize an empty list of parameters")
         if len(set(held)) != len(held):
             raise ValueError("cannot optimize a parameter twice: list a tied weight once, in one group")
-        self._lr: AnyBuffer = Buffer(constant(float(lr), f64))
-        # The rate as it was last set by hand, which is where a new schedule starts from.
-        self._base_lr: AnyBuffer = Buffer(current(self._lr))
+        self._names = Names(self.param_groups, self._rate)
         replicate([parameter for group in self.param_groups for parameter in group.parameters])
         self._follow_parameters()
 
     @property
     def lr(self) -> float:
-        """The learning rate. Setting it, inside or outside `jit`, compiles nothing again."""
-        active = tracer.get()
-        rate: float = self._lr.item() if active is None else active.read_float(self._lr)
-        return rate
+        """The learning rate. Setting it, inside or outside `jit`, scales every group's and compiles nothing."""
+        return self._rate.read()
 
     @lr.setter
     def lr(self, rate: float) -> None:
-        if isinstance(rate, TracedFloat):
-            value = rate.tensor
-        else:
-            require_non_negative(lr=rate)
-            value = constant(float(rate), f64)
-        assign_together([(self._lr, value), (self._base_lr, value)])
+        value, old = as_rate(rate), current(self._rate.now)
+        writes = self._rate.set_by_hand(value)
+        for group in self.param_groups:
+            if group.rate is not self._rate:
+                ratio = where(old > 0, group.rate.now / old, group.rate.ratio)
+                writes += [(group.rate.ratio, ratio), *group.rate.set_by_hand(value * ratio)]
+        assign_together(writes)
 
-    def step(self, gradients: Gradients) -> None:
-        """Update each parameter that has a gradient and is not frozen."""
+    if not TYPE_CHECKING:  # Checkers would accept any attribute.
+
+        def __setattr__(self, name, value):
+            for group in vars(self).get("param_groups", ()):
+                if name != "lr" and name in group:
+                    group[name] = value
+            super().__setattr__(name, value)
+
+    def step(self, gradients: Gradients, *, strict: bool = True) -> None:
+        """Update each parameter that has a gradient and is not frozen.
+
+        Gradients that are all for other parameters are an error, unless `strict` is off.
+        """
         if not isinstance(gradients, Gradients):
             raise TypeError(f"cannot step with a {type(gradients).__name__}: pass loss.backward()")
+        parameters = self._names.parameters.values()
+        is_foreign = strict and len(gradients) and not any(each in gradients for each in parameters)
+        if is_foreign and any(each.requires_grad for each in parameters):
+            raise GradientError(
+                f"cannot step {type(self).__name__}: none of the {len(gradients)} gradients is for one of its "
+                "parameters; they belong to another model or a copy, or the loss does not reach these. "
+                "Where that is expected, pass strict=False"
+            )
         self._follow_parameters()
         self._update(averaged(gradients))
 
@@ -126,7 +115,7 @@ class Optimizer(Stateful, ABC, Generic[S]):
         writes: list[Write] = []
         compiles = tracer.get() is None and compiling.get()
         for group in self.param_groups:
-            rate = current(self._lr) if group.lr_scale == 1 else self._lr * group.lr_scale
+            rate = current(group.rate.now)
             for parameter, state in zip(group.parameters, group.states, strict=True):
                 if parameter in gradients:
                     cells: list[AnyCell] = [parameter, *state.values()]
@@ -159,10 +148,20 @@ class Optimizer(Stateful, ABC, Generic[S]):
 
     def _cells(self) -> dict[str, AnyCell]:
         self._follow_parameters()
-        named: dict[str, AnyCell] = {"lr": self._lr, "base_lr": self._base_lr}
-        for index, cells in enumerate(cells for group in self.param_groups for cells in group.states):
-            named.update({f"state.{index}.{name}": cell for name, cell in cells.items()})
+        named: dict[str, AnyCell] = {}
+        for prefix, rate in self._names.rates.items():
+            named |= {f"{prefix}lr": rate.now, f"{prefix}base_lr": rate.base}
+            named |= {f"{prefix}ratio": rate.ratio} if prefix else {}
+        states = (cells for group in self.param_groups for cells in group.states)
+        for owner, cells in zip(self._names.parameters, states, strict=True):
+            named |= {f"state.{owner}.{name}": cell for name, cell in cells.items()}
         return named
+
+    def _parameter_names(self) -> dict[str, AnyParameter]:
+        return self._names.parameters
+
+    def _adopted(self, state: Mapping[str, AnyTensor], known: Mapping[str, object]) -> dict[str, AnyTensor]:
+        return self._names.with_groups(self._names.adopted(state, known), ("lr", "base_lr", "ratio"))
 
 
 def _stepped(
@@ -205,8 +204,8 @@ def _refit(cells: dict[str, AnyBuffer], wanted: dict[str, Signature]) -> None:
             cells[name] = Buffer(value.to_dtype(like.dtype).to(like.device))
 
 
-def _group(options: dict[str, Any], lr: float, defaults: S) -> ParameterGroup[S]:
-    allowed = ["params", "lr", *(field.name for field in fields(defaults))]
+def _group(options: dict[str, Any], lr: float, defaults: S, shared: Rate | None) -> ParameterGroup[S]:
+    allowed = ["params", "lr", *defaults.names()]
     if "params" not in options or options.keys() - allowed:
         raise ValueError(
             f"cannot make a parameter group with the keys {list(options)}: "
@@ -223,12 +222,5 @@ def _group(options: dict[str, Any], lr: float, defaults: S) -> ParameterGroup[S]
         raise ValueError(
             "cannot give a group its own lr when the optimizer's is 0: a group keeps its ratio to it"
         )
-    scale = rate / lr if lr else 1.0
-    return ParameterGroup(parameters, replace(defaults, **options), scale, [{} for _ in parameters])
-
-
-def require_non_negative(**settings: float) -> None:
-    """Refuse any setting that is not a finite number of at least 0."""
-    for name, value in settings.items():
-        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-            raise ValueError(f"cannot use {name}={value!r}: it must be a finite number, and not negative")
+    own = shared or Rate(rate, rate / lr if lr else 1.0)
+    return ParameterGroup(parameters, replace(defaults, **options), own)

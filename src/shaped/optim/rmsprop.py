@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from shaped.core.value import AnyTensor
-from shaped.optim.optimizer import Optimizer, Parameters, Settings, State
+from shaped.optim.groups import Settings
+from shaped.optim.optimizer import Optimizer, Parameters, State
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,35 @@
-"""Learning-rate schedules. Each is a formula of a step count that lives in a cell, so `jit` compiles it."""
+"""Learning-rate schedules. The rate and the step count live in cells, so `jit` compiles them."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.value import AnyTensor
 from shaped.dtypes import f64
 from shaped.functional.selection import where
-from shaped.nn.cells import AnyBuffer, AnyCell, Buffer, assign_together, current
+from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Buffer, Write, assign_together, current
 from shaped.nn.sizes import require_sizes
 from shaped.nn.state import Stateful
-from shaped.optim.optimizer import Optimizer, require_non_negative
+from shaped.optim.groups import Rate, require_non_negative
+from shaped.optim.optimizer import Optimizer
 
 
-class Schedule(Stateful, ABC):
-    """Sets an optimizer's `lr`, once when it is built and again at each `step()`.
+class Schedule(Stateful):
+    """Changes the rate of each of an optimizer's groups, once when it is built and again at each `step()`.
 
-    Its base is the rate that the optimizer was last given by hand. A subclass defines `_rate`, and sets
-    its own attributes before it calls this initializer.
+    A subclass defines `_next` to go on from the present rate, which lets it work beside other schedules, or
+    `_rate` to set the rate outright. It sets its own attributes before it calls this initializer.
     """
 
     def __init__(self, optimizer: Optimizer[Any]) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"cannot schedule a {type(optimizer).__name__}: pass an optimizer")
         self.optimizer = optimizer
-        self._base: AnyBuffer = Buffer(current(optimizer._base_lr))
+        rates = optimizer._names.rates.values()
+        self._bases: dict[Rate, AnyBuffer] = {rate: Buffer(current(rate.base)) for rate in rates}
         self._count: AnyBuffer = Buffer(constant(0, f64))
         self._move_to(current(self._count))
 
@@ -35,15 +37,62 @@ class Schedule(Stateful, ABC):
         """Go on to the next rate. Call it after the optimizer's step, inside or outside `jit`."""
         self._move_to(self._count + 1)
 
-    @abstractmethod
+    def _next(self, rate: AnyTensor, base: AnyTensor, count: AnyTensor) -> AnyTensor:
+        """The rate after `count` steps, from the one before. All are rank-0 f64."""
+        return self._rate(base, count)
+
     def _rate(self, base: AnyTensor, count: AnyTensor) -> AnyTensor:
-        """The rate after `count` steps. All three are rank-0 f64."""
+        """The rate after `count` steps. `base` had last been set by hand when the schedule was built."""
+        raise NotImplementedError(f"cannot use {type(self).__name__}: it must define _next or _rate")
 
     def _move_to(self, count: AnyTensor) -> None:
-        assign_together([(self._count, count), (self.optimizer._lr, self._rate(current(self._base), count))])
+        writes: list[Write] = [(self._count, count)]
+        for rate, base in self._bases.items():
+            writes.append((rate.now, self._next(current(rate.now), current(base), count)))
+        assign_together(writes)
 
     def _cells(self) -> dict[str, AnyCell]:
-        return {"base_lr": self._base, "count": self._count, "lr": self.optimizer._lr}
+        named: dict[str, AnyCell] = {"count": self._count}
+        for prefix, rate in self.optimizer._names.rates.items():
+            named |= {f"{prefix}base_lr": self._bases[rate], f"{prefix}lr": rate.now}
+        return named
+
+    def _parameter_names(self) -> dict[str, AnyParameter]:
+        return self.optimizer._parameter_names()
+
+    def _adopted(self, state: Mapping[str, AnyTensor], known: Mapping[str, object]) -> dict[str, AnyTensor]:
+        names = self.optimizer._names
+        return names.with_groups(names.adopted(state, known), ("lr", "base_lr"))
+
+
+def _rescaled(rate: AnyTensor, base: AnyTensor, before: AnyTensor, after: AnyTensor) -> AnyTensor:
+    """`rate` when its factor changes. A factor of 0 has left nothing to scale, so `base` stands in."""
+    return where(before == 0, rate + base * after, rate * (after / before))
+
+
+@fused()
+def _linear(
+    rate: AnyTensor, base: AnyTensor, count: AnyTensor, start: float, end: float, steps: int
+) -> AnyTensor:
+    def factor(taken: AnyTensor) -> AnyTensor:
+        done = (taken / steps).clamp(max=1)
+        return done * end + (1 - done) * start
+
+    return _rescaled(rate, base, where(count == 0, 1, factor(count - 1)), factor(count))
+
+
+@fused()
+def _cosine(rate: AnyTensor, base: AnyTensor, count: AnyTensor, steps: int, floor: float) -> AnyTensor:
+    def height(taken: AnyTensor) -> AnyTensor:
+        return (taken * (math.pi / steps)).cos() + 1
+
+    before = where((count - 1) % (2 * steps) == steps, 0, height((count - 1).relu()))
+    return _rescaled(rate - floor, (base - floor) / 2, before, height(count)) + floor
+
+
+@fused()
+def _stepwise(rate: AnyTensor, count: AnyTensor, steps: int, gamma: float) -> AnyTensor:
+    return where((count % steps == 0) & (count > 0), rate * gamma, rate)
 
 
 class LinearLR(Schedule):
@@ -67,9 +116,8 @@ class LinearLR(Schedule):
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer)
 
-    def _rate(self, base: AnyTensor, count: AnyTensor) -> AnyTensor:
-        done = (count / self.total_iters).clamp(max=1)
-        return base * (done * self.end_factor + (1 - done) * self.start_factor)
+    def _next(self, rate: AnyTensor, base: AnyTensor, count: AnyTensor) -> AnyTensor:
+        return _linear(rate, base, count, self.start_factor, self.end_factor, self.total_iters)
 
 
 class CosineAnnealingLR(Schedule):
@@ -87,9 +135,8 @@ class CosineAnnealingLR(Schedule):
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer)
 
-    def _rate(self, base: AnyTensor, count: AnyTensor) -> AnyTensor:
-        height = ((count * (math.pi / self.T_max)).cos() + 1) / 2
-        return (base - self.eta_min) * height + self.eta_min
+    def _next(self, rate: AnyTensor, base: AnyTensor, count: AnyTensor) -> AnyTensor:
+        return _cosine(rate, base, count, self.T_max, self.eta_min)
 
 
 class StepLR(Schedule):
@@ -107,8 +154,8 @@ class StepLR(Schedule):
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer)
 
-    def _rate(self, base: AnyTensor, count: AnyTensor) -> AnyTensor:
-        return base * self.gamma ** (count // self.step_size)
+    def _next(self, rate: AnyTensor, base: AnyTensor, count: AnyTensor) -> AnyTensor:
+        return _stepwise(rate, count, self.step_size, self.gamma)
 
 
 class ExponentialLR(StepLR):
@@ -138,7 +185,7 @@ class LambdaLR(Schedule):
 
 
 class SequentialLR(Schedule):
-    """One schedule after another. Each starts from its own step 0 at its milestone.
+    """One schedule after another. Each starts from the base rate and its own step 0 at its milestone.
 
     >>> optimizer = sh.optim.SGD(sh.nn.Linear(2, 2).parameters(), lr=1.0)
     >>> warm_up, decay = LinearLR(optimizer, 0.5, total_iters=1), ExponentialLR(optimizer, 0.25)
@@ -164,9 +211,9 @@ class SequentialLR(Schedule):
         self.schedulers, self.milestones = tuple(schedulers), tuple(milestones)
         super().__init__(optimizer)
 
-    def _rate(self, base: AnyTensor, count: AnyTensor) -> AnyTensor:
-        first, *later = self.schedulers
-        rate = first._rate(base, count)
-        for schedule, start in zip(later, self.milestones, strict=True):
-            rate = where(count >= start, schedule._rate(base, (count - start).relu()), rate)
-        return rate
+    def _next(self, rate: AnyTensor, base: AnyTensor, count: AnyTensor) -> AnyTensor:
+        chosen = rate
+        for schedule, start in zip(self.schedulers, (0, *self.milestones), strict=True):
+            before, taken = where(count == start, base, rate), (count - start).relu()
+            chosen = where(count >= start, schedule._next(before, base, taken), chosen)
+        return chosen
