@@ -151,6 +151,14 @@ def test_containers():
     assert stack[:2](x).tolist() == stack[0](x).relu().tolist()
 
 
+def test_a_slice_of_a_subclass_with_its_own_initializer():
+    class Twice(nn.Sequential):
+        def __init__(self, layer):
+            super().__init__(layer, layer)
+
+    assert Twice(sh.neg)[:1](sh.ones(())).item() == -1
+
+
 @pytest.mark.parametrize(
     ("layer", "advice"), [([nn.ReLU()], "each layer as an argument"), (nn.ReLU, "build it")]
 )

@@ -202,6 +202,13 @@ def test_updates_too_small_for_half_precision_add_up(kind, dtype, mode):
     assert weight.item() == 4
 
 
+def test_a_gradient_too_small_for_f16_moves_a_weight(mode):
+    weight = nn.Parameter(sh.ones((), sh.f16))
+    optimizer = optim.Adam([weight], lr=0.25, eps=1e-15)
+    mode(lambda: optimizer.step(optim.clip_grad_norm((weight * 1e-4 * 1e-5).backward(), 1.0)))()
+    assert weight.item() == 0.75
+
+
 def test_the_update_is_the_same_without_the_compiler():
     def trained(context):
         parameters = twins()[0]

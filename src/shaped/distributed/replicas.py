@@ -77,12 +77,12 @@ def averaged(gradients: Gradients) -> Gradients:
     for bucket in _buckets(list(trained.values())):
         wide = accumulator(bucket[0].dtype)
         flat = views.concat(
-            [views.reshape(gradients[each], (each.size,)).to_dtype(wide) for each in bucket], 0
+            [views.reshape(gradients.unrounded(each), (each.size,)).to_dtype(wide) for each in bucket], 0
         )
         total = apply(ALL_REDUCE, (flat,), flat.device, doing)
         for each, end in zip(bucket, accumulate(each.size for each in bucket), strict=True):
             part = views.reshape(views.narrow(total, 0, range(end - each.size, end)), each.shape)
-            by_leaf[each._leaf] = (part * (1 / world.size())).to_dtype(each.dtype)
+            by_leaf[each._leaf] = part * (1 / world.size())
     return Gradients(by_leaf)
 
 

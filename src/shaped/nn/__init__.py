@@ -15,7 +15,7 @@ from shaped.nn.activations import (
 )
 from shaped.nn.attention import MultiheadAttention
 from shaped.nn.cells import Buffer, Parameter
-from shaped.nn.containers import AddInto, Residual, Sequential, SplitInto
+from shaped.nn.containers import AddInto, Layer, Residual, Sequential, SplitInto
 from shaped.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from shaped.nn.ema import EMA
 from shaped.nn.linear import Embedding, Linear
@@ -71,6 +71,7 @@ __all__ = [
     "GroupNorm",
     "Identity",
     "LSTMCell",
+    "Layer",
     "LayerNorm",
     "LeakyReLU",
     "Linear",

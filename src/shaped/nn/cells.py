@@ -48,7 +48,7 @@ class Assignable(Cell, Tensor[DT, *Dims]):
         __ixor__ = _in_place(Tensor.__xor__, "^=")
 
     def _assign_untracked(self, value: AnyTensor, action: str) -> None:
-        if value._record is not None:
+        if value.requires_grad:
             raise GradientError(
                 f"cannot {action} while gradients are recorded, since they would stop there: to change it, "
                 "do so under shaped.no_grad(); to compute with it, give the result another name"

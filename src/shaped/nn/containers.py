@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from operator import add
-from typing import Any, Generic, Unpack
+from typing import Any, Generic, Protocol, Unpack
 
 from typing_extensions import TypeVarTuple
 
@@ -11,6 +11,12 @@ from shaped.core.value import AnyTensor
 from shaped.nn.module import Module
 
 Layers = TypeVarTuple("Layers", default=Unpack[tuple[Any, ...]])
+
+
+class Layer(Protocol):
+    """Any module or function that gives a tensor: the type of an attribute that may hold several kinds of layer."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> AnyTensor: ...
 
 
 class _Container(Module, Generic[*Layers]):
@@ -32,7 +38,11 @@ class _Container(Module, Generic[*Layers]):
     def __getitem__(self, position: int | slice) -> Any:
         """One layer, or a container of several. `layers[position]` is the same layer with its exact type."""
         layers: list[Any] = list(self)
-        return type(self)(*layers[position]) if isinstance(position, slice) else layers[position]
+        if not isinstance(position, slice):
+            return layers[position]
+        # A subclass with an initializer of its own does not take layers.
+        kinds: tuple[Any, ...] = type(self).__mro__
+        return next(kind for kind in kinds if kind.__init__ is _Container.__init__)(*layers[position])
 
     def _members(self) -> Iterable[tuple[object, object]]:
         yield from ((str(position), layer) for position, layer in enumerate(self))

@@ -12,6 +12,7 @@ from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.nn import initial
 from shaped.nn.activations import Dropout
 from shaped.nn.attention import Mask, MultiheadAttention
+from shaped.nn.containers import Layer
 from shaped.nn.linear import Linear
 from shaped.nn.module import Module
 from shaped.nn.normalization import LayerNorm
@@ -19,7 +20,6 @@ from shaped.nn.sizes import BatchFirst, Heads, Width, check_call, require_sizes
 from shaped.shapes.requirements import require_choice
 from shaped.tensors import Tensor
 
-Layer: TypeAlias = Callable[[Any], Any]
 Activation: TypeAlias = Literal["relu", "gelu"] | Layer
 
 _ACTIVATIONS: dict[str, Layer] = {"relu": relu, "gelu": gelu}

@@ -119,7 +119,7 @@ class Optimizer(Stateful, ABC, Generic[S]):
             for parameter, state in zip(group.parameters, group.states, strict=True):
                 if parameter in gradients:
                     cells: list[AnyCell] = [parameter, *state.values()]
-                    tensors = map(current, (gradients[parameter], *cells))
+                    tensors = map(current, (gradients.unrounded(parameter), *cells))
                     arguments: Any = (type(self), group.settings, tuple(state), rate, *tensors)
                     # Steps repeat, so one pass of native code pays at any size.
                     native = compiles and parameter._signature.device is CPU
