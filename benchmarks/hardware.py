@@ -12,12 +12,12 @@ from threading import Barrier
 from typing import Any
 
 import shaped as sh
-from shaped.compiler.codegen.builder import I64, POINTER, VOID, Function, Module, Type, constant
+from shaped.compiler.codegen.builder import I64, POINTER, VOID, Function, IRModule, Type, constant
 from shaped.compiler.cpu.arrays import aligned_bytes
 from shaped.compiler.cpu.engine import load
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.padding import skipping_padding
-from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.kernels import LoopKernel
 
 # Independent sums, which hide the latency of a multiply-add, and places that memory is read from at once.
 CHAINS, STREAMS = 12, 4
@@ -28,7 +28,7 @@ _peaks: list[float] = []
 
 def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int, attempts: int) -> float:
     """The least time in which all threads at once run a function of `(memory of its own, count)`."""
-    module, threads = Module(), sh.get_num_threads()
+    module, threads = IRModule(), sh.get_num_threads()
     code = module.function("probe", VOID, [POINTER, I64])
     emit(code, Type("float", host().vector_bytes // 4))
     code.finish()
@@ -104,14 +104,14 @@ def bandwidth(size: int) -> float:
 def floor_seconds(jitted: Any) -> float:
     """The longer of the times for the last call's products, and for touching its arguments and state once."""
     actions = jitted._last[0].compiled.program.actions
-    products = [x for x in skipping_padding(actions, host(), 1) if isinstance(x, Kernel) and x.product]
+    products = [x for x in skipping_padding(actions, host(), 1) if isinstance(x, LoopKernel) and x.product]
     flops = sum(2 * x.nest.size * _share_without_padding(x) for x in products)
     size = sum(x.bytes for x in {b for a in actions for b in a.reads | a.writes} if x.role != "temporary")
     return max(flops / peak_flops(), size / bandwidth(size))
 
 
-def _share_without_padding(product: Kernel) -> float:
-    return math.prod(step.params[1] for step in product.nest.steps if step.is_clip)
+def _share_without_padding(product: LoopKernel) -> float:
+    return math.prod(step.clip.share for step in product.nest.steps if step.clip)
 
 
 def description() -> str:

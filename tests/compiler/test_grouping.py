@@ -7,8 +7,9 @@ import shaped as sh
 from benchmarks import peers, workloads
 from shaped.compiler.cpu import constants
 from shaped.compiler.cpu.slices import Cut
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Nest, Step
+from shaped.compiler.ir.instructions import Load
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation, Nest, Step
 
 
 @pytest.fixture(params=[2, 3])
@@ -36,9 +37,13 @@ def test_slices_that_are_said_to_stay_apart_do():
     for _ in range(3000):
         strides = tuple(random.choice([-8, -1, 0, 1, 2, 3, 4, 8, 12, 24, 48], 3).tolist())
         step = Step(
-            "load", sh.f32, buffer=Buffer(sh.f32, 999), offset=int(random.choice([0, 1, 50])), strides=strides
+            Load(),
+            sh.f32,
+            buffer=Allocation(sh.f32, 999),
+            offset=int(random.choice([0, 1, 50])),
+            strides=strides,
         )
-        cut = Cut(Kernel(Nest((4, 2, 3), (step,))), 0)
+        cut = Cut(LoopKernel(Nest((4, 2, 3), (step,))), 0)
         verdicts.append(cut.stays_apart(step, 2))
         for point in np.ndindex(4, 2, 3) if verdicts[-1] else ():
             assert (step.offset + np.dot(point, strides)) // (2 * strides[0]) % 2 == point[0] // 2
@@ -47,8 +52,8 @@ def test_slices_that_are_said_to_stay_apart_do():
 
 @pytest.mark.parametrize(("role", "by_columns"), [("state", 99), ("temporary", 0)])
 def test_a_slice_of_columns_jumps_between_the_rows_of_a_large_lasting_buffer(role, by_columns):
-    step = Step("load", sh.f32, buffer=Buffer(sh.f32, 100 * 60, role), strides=(60, 1))
-    rows, columns = (Cut(Kernel(Nest((100, 60), (step,))), loop) for loop in (0, 1))
+    step = Step(Load(), sh.f32, buffer=Allocation(sh.f32, 100 * 60, role), strides=(60, 1))
+    rows, columns = (Cut(LoopKernel(Nest((100, 60), (step,))), loop) for loop in (0, 1))
     assert (rows.jumps(1000), columns.jumps(1000), columns.jumps(24_000)) == (0, by_columns, 0)
 
 
@@ -171,7 +176,7 @@ def test_products_fetch_each_part_of_the_inputs_and_outputs_once_before_its_use(
     layer = sh.jit(lambda x, weight: (x @ weight).softmax())
     layer(sh.normal((768, 96)), sh.normal((96, 64)))
     (stage,) = [each for each in stages(layer) if len(each.kernels) > 1]
-    (call,) = [each for each in stage.calls if getattr(each.routine, "warms", False)]
+    (call,) = [each for each in stage.calls if getattr(each.routine, "prefetches_runs", False)]
     words, fetched = call.addresses[call.routine.accesses : -3], {}
     for start, tiles, pace in zip(words[::3], words[1::3], words[2::3], strict=True):
         length = tiles.offset * call.routine.turns * pace.offset

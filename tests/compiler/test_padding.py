@@ -12,7 +12,7 @@ def skips(compiled):
     """Whether a product of the last call has positions to skip by."""
     stages = compiled._last[0].compiled.program.executable._parts
     steps = [step for stage in stages for kernel in stage.kernels for step in kernel.nest.steps]
-    return any(step.is_clip for step in steps)
+    return any(step.clip for step in steps)
 
 
 def drawn(random):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import shaped as sh
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Nest, Step
+from shaped.compiler.ir.instructions import Apply, Load, Reduce, Store
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation, Nest, Step
 from shaped.compiler.memory import ALIGNMENT, plan_arena, plan_owned_arena
 from shaped.compiler.passes.copies import elide_copies
 from shaped.compiler.passes.dead_stores import drop_dead_stores
@@ -16,14 +17,14 @@ from shaped.ops.elementwise import NEG
 
 
 def buffers(*roles, size=8):
-    return [Buffer(sh.f32, size, role) for role in roles]
+    return [Allocation(sh.f32, size, role) for role in roles]
 
 
 def kernel(source, target, *, negate=True, backwards=False, may_raise=False):
     place = {"offset": source.size - 1, "strides": (-1,)} if backwards else {"strides": (1,)}
-    steps = [Step("load", sh.f32, buffer=source, **place), *[Step("apply", sh.f32, (0,), NEG)] * negate]
-    store = Step("store", sh.f32, (len(steps) - 1,), buffer=target, strides=(1,))
-    return Kernel(Nest((source.size,), (*steps, store)), may_raise=may_raise)
+    steps = [Step(Load(), sh.f32, buffer=source, **place), *[Step(Apply(NEG), sh.f32, (0,))] * negate]
+    store = Step(Store(), sh.f32, (len(steps) - 1,), buffer=target, strides=(1,))
+    return LoopKernel(Nest((source.size,), (*steps, store)), may_raise=may_raise)
 
 
 def flows(actions):
@@ -36,7 +37,7 @@ def merged(*actions):
 
 def test_unread_temporaries_go_and_checks_stay():
     x, unread, between, out = buffers("input", "temporary", "temporary", "output")
-    check, wanted = kernel(x, Buffer(sh.f32, 8), may_raise=True), kernel(x, out)
+    check, wanted = kernel(x, Allocation(sh.f32, 8), may_raise=True), kernel(x, out)
     kept = drop_dead_stores([kernel(x, between), kernel(between, unread), check, wanted])
     assert flows(kept) == flows([check, wanted])
 
@@ -83,18 +84,22 @@ def test_checks_run_as_early_as_their_inputs_allow():
 @pytest.mark.parametrize(("size", "moves"), [(32, True), (16, False)])
 def test_a_small_part_of_a_stack_is_copied_as_soon_as_it_exists(size, moves):
     x, first, second = buffers("input", "temporary", "temporary")
-    made, other, copy = kernel(x, first), kernel(x, second), kernel(first, Buffer(sh.f32, size), negate=False)
+    made, other, copy = (
+        kernel(x, first),
+        kernel(x, second),
+        kernel(first, Allocation(sh.f32, size), negate=False),
+    )
     assert hoist_small_work([made, other, copy]) == ([made, copy, other] if moves else [made, other, copy])
 
 
 def test_the_parts_of_a_split_sum_cover_each_term_once():
-    x, out = Buffer(sh.f32, 103, "input"), Buffer(sh.f32, 1, "output")
+    x, out = Allocation(sh.f32, 103, "input"), Allocation(sh.f32, 1, "output")
     steps = (
-        Step("load", sh.f32, buffer=x, strides=(1,)),
-        Step("reduce", sh.f32, (0,), params=("add",)),
-        Step("store", sh.f32, (1,), buffer=out, strides=(0,)),
+        Step(Load(), sh.f32, buffer=x, strides=(1,)),
+        Step(Reduce("add"), sh.f32, (0,)),
+        Step(Store(), sh.f32, (1,), buffer=out, strides=(0,)),
     )
-    *parts, total = split_reductions([Kernel(Nest((103,), steps), 1)], lambda _: 4)
+    *parts, total = split_reductions([LoopKernel(Nest((103,), steps), 1)], lambda _: 4)
     read = [
         load.offset + np.dot(point, load.strides)
         for part in parts
@@ -109,7 +114,7 @@ def test_the_parts_of_a_split_sum_cover_each_term_once():
 @pytest.mark.parametrize("sizes", [range(1, 999), (500, 100, 500, 500)])
 def test_buffers_share_memory_only_when_never_alive_together(plan, sizes):
     random = np.random.default_rng(0)
-    spans = {Buffer(sh.u8, int(random.choice(sizes))): (at, at + random.integers(4)) for at in range(200)}
+    spans = {Allocation(sh.u8, int(random.choice(sizes))): (at, at + random.integers(4)) for at in range(200)}
     offsets, size = plan([[x for x, span in spans.items() if stage in span] for stage in range(204)])
     for stage in range(204):
         alive = sorted((offsets[x], x.bytes) for x, (first, last) in spans.items() if first <= stage <= last)
@@ -123,6 +128,6 @@ def test_buffers_share_memory_only_when_never_alive_together(plan, sizes):
 
 @pytest.mark.parametrize(("smaller", "wanted"), [(128, 1024 + 128), (512, 1024)])
 def test_threads_reuse_a_place_for_another_size_only_if_that_saves_much(smaller, wanted):
-    first, second, third = (Buffer(sh.u8, size) for size in (1024, smaller, 1024))
+    first, second, third = (Allocation(sh.u8, size) for size in (1024, smaller, 1024))
     offsets, size = plan_owned_arena([[first], [second], [third]])
     assert (size, offsets[first]) == (wanted, offsets[third])

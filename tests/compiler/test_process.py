@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import shaped as sh
-from shaped.compiler.codegen.builder import VOID, Module
+from shaped.compiler.codegen.builder import VOID, IRModule
 from shaped.compiler.cpu import blocks, engine
 
 
@@ -31,7 +31,7 @@ def test_a_system_that_cannot_fork():
 
 
 def test_a_missing_symbol_is_an_error_at_load():
-    module = Module()
+    module = IRModule()
     code = module.function("caller", VOID, [])
     code.call("no_library_has_this", VOID)
     code.finish()

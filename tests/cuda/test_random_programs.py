@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shaped as sh
-from shaped.compiler.cuda import executable, products
+from shaped.compiler.cuda import executable, gemm
 from shaped.core.device import resolve
 from shaped.core.value import wrap
 from shaped.functional import creation, random
@@ -40,7 +40,7 @@ def test_the_gpu_agrees_with_the_cpu(seed, mode, monkeypatch):
             for module in (creation, random):
                 patch.setattr(module, "resolve", lambda device: resolve(device or "cuda"))
             if seed % 2:  # Small programs, too, then go through cuBLAS and a graph.
-                patch.setattr(products, "SMALLEST_PRODUCT", 1)
+                patch.setattr(gemm, "SMALLEST_PRODUCT", 1)
                 patch.setattr(executable, "SHORTEST_GRAPH", 1)
             run = Run(program, mode, with_its_strides)
             found = [run() for _ in range(1 if program.use == "update" else 2)][-1]

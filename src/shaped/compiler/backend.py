@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
-from shaped.compiler.ir.kernels import Action, Kernel
-from shaped.compiler.ir.nests import Buffer, Nest, Sizes
+from shaped.compiler.ir.kernels import Action, LoopKernel
+from shaped.compiler.ir.nests import Allocation, Nest, Sizes
 from shaped.core.device import Array, Device
 from shaped.core.signature import Signature
 
@@ -47,14 +47,14 @@ class Backend(Protocol):
     def multiplies_pairs(self) -> bool:
         """Whether a product of bf16 is faster on pairs of them than on f32."""
 
-    def accepts(self, merged: Kernel, first: Kernel) -> bool:
+    def accepts(self, merged: LoopKernel, first: LoopKernel) -> bool:
         """Whether `first` is still fast with more steps merged into it."""
 
-    def split_count(self, kernel: Kernel) -> int:
+    def split_count(self, kernel: LoopKernel) -> int:
         """Into about how many partial results to split a reduction."""
 
     def build(
-        self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]
+        self, actions: Sequence[Action], passed: Sequence[Allocation], bound: Sequence[Allocation]
     ) -> Executable:
         """Compile. `passed` buffers come with each call, and `bound` ones go to `Executable.bind`."""
 

@@ -4,7 +4,7 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.nests import Allocation
 
 ALIGNMENT = 64
 TOLERATED_GROWTH = 1.25
@@ -14,11 +14,11 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def plan_arena(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
+def plan_arena(uses: Sequence[Iterable[Allocation]]) -> tuple[dict[Allocation, int], int]:
     """Byte offsets for the buffers that each stage in turn uses, and the arena's size."""
     stages = [list(buffers) for buffers in uses]
     last_use = {buffer: stage for stage, buffers in enumerate(stages) for buffer in buffers}
-    offsets: dict[Buffer, int] = {}
+    offsets: dict[Allocation, int] = {}
     gaps: list[tuple[int, int]] = []
     size = 0
     for stage, buffers in enumerate(stages):
@@ -32,16 +32,16 @@ def plan_arena(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int
     return offsets, size
 
 
-def plan_owned_arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
+def plan_owned_arena(uses: Sequence[Sequence[Allocation]]) -> tuple[dict[Allocation, int], int]:
     """`plan_arena` for threads, in which only buffers of one size share a place, if that takes little more.
 
     Threads divide such buffers alike, so none writes where another's cache holds an earlier one.
     """
-    by_size: defaultdict[int, defaultdict[int, list[Buffer]]] = defaultdict(lambda: defaultdict(list))
+    by_size: defaultdict[int, defaultdict[int, list[Allocation]]] = defaultdict(lambda: defaultdict(list))
     for stage, buffers in enumerate(uses):
         for buffer in buffers:
             by_size[buffer.bytes][stage].append(buffer)
-    offsets: dict[Buffer, int] = {}
+    offsets: dict[Allocation, int] = {}
     size = 0
     for stages in by_size.values():
         own, length = plan_arena(list(stages.values()))

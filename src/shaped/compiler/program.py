@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 from shaped.compiler.backend import Executable, Launch, Timing, backend_of
 from shaped.compiler.graph import Literal, Node, ancestors, evaluate
 from shaped.compiler.ir.kernels import Action, View
-from shaped.compiler.ir.nests import Buffer, Nest, Role, Sizes, dense_strides
+from shaped.compiler.ir.nests import Allocation, Nest, Role, Sizes, dense_strides
 from shaped.compiler.lowering.primitives import Lowering
 from shaped.compiler.lowering.values import axis_order, dense_view, loaded
 from shaped.compiler.passes import optimised
@@ -134,7 +134,7 @@ def _view(node: Node, role: Role, example: Array | None = None) -> View:
         if example is None
         else tuple([x // example.itemsize for x in example.strides])
     )
-    return View(Buffer(signature.dtype, signature.size, role), signature.shape, strides)
+    return View(Allocation(signature.dtype, signature.size, role), signature.shape, strides)
 
 
 def _output(lowering: Lowering, node: Node) -> View:

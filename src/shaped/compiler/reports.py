@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from shaped.compiler.backend import Timing
 from shaped.compiler.compiled import Compiled
+from shaped.compiler.ir.instructions import Apply, Reduce
 from shaped.compiler.ir.kernels import Action, HostCall
 from shaped.compiler.ir.nests import Step
 from shaped.core.value import Value
@@ -71,9 +72,11 @@ def _description(action: Action) -> tuple[str, str]:
 def _name(step: Step) -> str | None:
     if step.is_indirect:
         return "gather" if step.kind == "load" else "scatter"
-    if step.kind == "reduce":
-        return _REDUCTIONS[step.params[0]]
-    return "matmul" if step.kind == "product" else step.op.name if step.op else None
+    if isinstance(step.instruction, Reduce):
+        return _REDUCTIONS[step.instruction.combiner]
+    if isinstance(step.instruction, Apply):
+        return step.instruction.op.name
+    return "matmul" if step.kind == "product" else None
 
 
 def _lines(actions: Sequence[Action]) -> str:

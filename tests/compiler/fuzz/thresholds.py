@@ -4,24 +4,26 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from shaped.compiler.cpu import backend, executable, grouping, machine, padding, stages
+from shaped.compiler.cpu import backend, executable, machine
 from shaped.compiler.lowering import primitives, reductions
 
 
 @contextmanager
 def everything_large():
-    small_cache = replace(machine.host(), cache_bytes=16 << 10)
+    costs = machine.host().costs._replace(
+        shortest_task=8,
+        band_rows=2,
+        deepest_product=32,
+        shallow_depth=8,
+        slice_bytes=64,
+        slice_overhead=10_000,
+        weight_check=0,
+        least_skipped_share=0,
+    )
+    small = replace(machine.host(), cache_bytes=16 << 10, tuned=costs)
     with ExitStack() as stack:
         for module, name, value in [
-            *[(each, "SHORTEST_TASK", 8) for each in (backend, grouping, stages)],
-            *[(each, "host", lambda: small_cache) for each in (backend, executable)],
-            (backend, "BAND", 2),
-            (backend, "DEEPEST_PRODUCT", 32),
-            (backend, "SHALLOW_PART", 8),
-            (grouping, "SLICE_BYTES", 64),
-            (grouping, "TOLERATED_CYCLES", 10_000),
-            (padding, "CYCLES_PER_WEIGHT", 0),
-            (padding, "LEAST_SAVING", 0),
+            *[(each, "host", lambda: small) for each in (backend, executable)],
             (primitives, "REUSED_FROM", 1),
             (reductions, "FEWEST_PAIRED", 2),
         ]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shaped.compiler.codegen import transcendental
-from shaped.compiler.codegen.builder import BIT, Value, constant
+from shaped.compiler.codegen.builder import BIT, IRValue, constant
 from shaped.compiler.codegen.symbol import BOOL, F32, F64, Symbol, Unsupported, is_half
 
 
@@ -149,7 +149,7 @@ def _power(x: Symbol, y: Symbol) -> Symbol:
         return transcendental.power(x, y)
     code = x.lanes.code
 
-    def square_and_multiply(carried: list[Value]) -> tuple[list[Value], Value]:
+    def square_and_multiply(carried: list[IRValue]) -> tuple[list[IRValue], IRValue]:
         result, base, exponent = map(x.like, carried)
         rest = x.like(code.binary("lshr", exponent.value, 1))
         following = [_where((exponent & 1) != 0, result * base, result), base * base, rest]

@@ -42,7 +42,7 @@ _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 VOID, BIT, I32, I64, POINTER = Type("void"), Type("i1"), Type("i32"), Type("i64"), Type("ptr")
 
 
-class Value(NamedTuple):
+class IRValue(NamedTuple):
     """A register or a constant."""
 
     type: Type
@@ -53,24 +53,24 @@ class Value(NamedTuple):
 
 
 # Index arithmetic takes Python ints too, and folds them.
-Index: TypeAlias = Value | int
+Index: TypeAlias = IRValue | int
 
 
-def constant(type: Type, number: float) -> Value:
+def constant(type: Type, number: float) -> IRValue:
     """`number` in every lane. A float must be exact in the type."""
     text = f"0x{struct.pack('>d', number).hex()}" if type.is_float else str(int(number))
-    return Value(type, text if type.width == 1 else f"splat ({type.scalar} {text})")
+    return IRValue(type, text if type.width == 1 else f"splat ({type.scalar} {text})")
 
 
-def vector(scalar: str, numbers: Sequence[int]) -> Value:
+def vector(scalar: str, numbers: Sequence[int]) -> IRValue:
     """A constant with one integer per lane."""
     if len(numbers) == 1:
         return constant(Type(scalar), numbers[0])
-    return Value(Type(scalar, len(numbers)), "<" + ", ".join(f"{scalar} {int(n)}" for n in numbers) + ">")
+    return IRValue(Type(scalar, len(numbers)), "<" + ", ".join(f"{scalar} {int(n)}" for n in numbers) + ">")
 
 
-def as_value(index: Index, type: Type = I64) -> Value:
-    return index if isinstance(index, Value) else constant(type, index)
+def as_value(index: Index, type: Type = I64) -> IRValue:
+    return index if isinstance(index, IRValue) else constant(type, index)
 
 
 class Subroutine(Protocol):
@@ -82,7 +82,7 @@ class Subroutine(Protocol):
     def emit(self, code: Function) -> None: ...
 
 
-class Module:
+class IRModule:
     """Functions that are compiled together, for a processor with these `features` in LLVM's spelling."""
 
     def __init__(self, features: str = "") -> None:
@@ -105,11 +105,11 @@ class Function:
     """One function under construction. Instructions go to the end of the current block."""
 
     def __init__(
-        self, module: Module, name: str, result: Type, parameters: Sequence[Type], convention: str
+        self, module: IRModule, name: str, result: Type, parameters: Sequence[Type], convention: str
     ) -> None:
         self.module = module
         self.name = name
-        self.parameters = [Value(type, f"%p{position}") for position, type in enumerate(parameters)]
+        self.parameters = [IRValue(type, f"%p{position}") for position, type in enumerate(parameters)]
         self._header = (
             f"define {convention} {result} @{name}({', '.join(map(str, self.parameters))}) nounwind"
         )
@@ -125,27 +125,27 @@ class Function:
         self._count += 1
         return f"{prefix}{self._count}"
 
-    def _emit(self, type: Type, text: str) -> Value:
+    def _emit(self, type: Type, text: str) -> IRValue:
         name = self._fresh("%v")
         self.lines.append(text if type is VOID else f"{name} = {text}")
-        return Value(type, name)
+        return IRValue(type, name)
 
     # Arithmetic
 
-    def binary(self, operation: str, left: Value, right: Index) -> Value:
+    def binary(self, operation: str, left: IRValue, right: Index) -> IRValue:
         return self._emit(left.type, f"{operation} {left}, {as_value(right, left.type).name}")
 
-    def negate(self, value: Value) -> Value:
+    def negate(self, value: IRValue) -> IRValue:
         return self._emit(value.type, f"fneg {value}")
 
-    def compare(self, predicate: str, left: Value, right: Index) -> Value:
+    def compare(self, predicate: str, left: IRValue, right: Index) -> IRValue:
         kind = "fcmp" if left.type.is_float else "icmp"
         return self._emit(left.type.of("i1"), f"{kind} {predicate} {left}, {as_value(right, left.type).name}")
 
-    def select(self, condition: Value, yes: Value, no: Index) -> Value:
+    def select(self, condition: IRValue, yes: IRValue, no: Index) -> IRValue:
         return self._emit(yes.type, f"select {condition}, {yes}, {as_value(no, yes.type)}")
 
-    def convert(self, operation: str, value: Value, type: Type) -> Value:
+    def convert(self, operation: str, value: IRValue, type: Type) -> IRValue:
         return self._emit(type, f"{operation} {value} to {type}")
 
     def add(self, left: Index, right: Index) -> Index:
@@ -166,7 +166,7 @@ class Function:
             flat = self.binary("udiv", as_value(flat), extent)
         return [flat, *reversed(coordinates)][: len(extents)]
 
-    def call(self, callee: str | Value, result: Type, *arguments: Value) -> Value:
+    def call(self, callee: str | IRValue, result: Type, *arguments: IRValue) -> IRValue:
         """Call a function by name or through a pointer."""
         if isinstance(callee, str) and callee not in self.module.declarations:
             types = ", ".join(str(argument.type) for argument in arguments)
@@ -183,40 +183,40 @@ class Function:
             code.finish()
         self.call(names[subroutine], VOID, *map(as_value, arguments))
 
-    def opaque(self, value: Value) -> Value:
+    def opaque(self, value: IRValue) -> IRValue:
         """The same value, never undefined, and hidden from the analysis of loops, which is slow on many addresses."""
         return self._emit(value.type, f"freeze {value}")
 
-    def intrinsic(self, name: str, *arguments: Value) -> Value:
+    def intrinsic(self, name: str, *arguments: IRValue) -> IRValue:
         """Call an intrinsic whose result has the type of its first argument."""
         return self.call(f"llvm.{name}.{arguments[0].type.suffix}", arguments[0].type, *arguments)
 
     # Lanes
 
-    def splat(self, value: Value, width: int) -> Value:
+    def splat(self, value: IRValue, width: int) -> IRValue:
         if width == 1:
             return value
         type = Type(value.type.scalar, width)
         if not value.name.startswith("%"):
-            return Value(type, f"splat ({value})")
+            return IRValue(type, f"splat ({value})")
         first = self._emit(type, f"insertelement {type} poison, {value}, i32 0")
         return self._emit(type, f"shufflevector {first}, {type} poison, {Type('i32', width)} zeroinitializer")
 
-    def lane(self, value: Value, position: int) -> Value:
+    def lane(self, value: IRValue, position: int) -> IRValue:
         if value.type.width == 1:
             return value
         return self._emit(Type(value.type.scalar), f"extractelement {value}, i32 {position}")
 
-    def pack(self, values: Sequence[Value]) -> Value:
+    def pack(self, values: Sequence[IRValue]) -> IRValue:
         """Scalars as the lanes of one vector."""
         if len(values) == 1:
             return values[0]
-        packed = Value(Type(values[0].type.scalar, len(values)), "poison")
+        packed = IRValue(Type(values[0].type.scalar, len(values)), "poison")
         for position, value in enumerate(values):
             packed = self._emit(packed.type, f"insertelement {packed}, {value}, i32 {position}")
         return packed
 
-    def widen(self, value: Value, width: int, filler: Value) -> Value:
+    def widen(self, value: IRValue, width: int, filler: IRValue) -> IRValue:
         """`value` followed by as many of the scalar `filler` as make `width` lanes."""
         own = value.type.width
         if own == width:
@@ -225,13 +225,13 @@ class Function:
             return self.pack([value, *[filler] * (width - 1)])
         return self.shuffle(value, [min(lane, own) for lane in range(width)], self.splat(filler, own))
 
-    def by_register(self, lanes: int, function: Callable[..., Value], *vectors: Value) -> Value:
+    def by_register(self, lanes: int, function: Callable[..., IRValue], *vectors: IRValue) -> IRValue:
         """`function` of each `lanes` lanes in turn, for instructions that take one whole register."""
         width = vectors[0].type.width
         if spare := -width % lanes:
             padded = [self.widen(x, width + spare, constant(Type(x.type.scalar), 0)) for x in vectors]
             return self.shuffle(self.by_register(lanes, function, *padded), range(width))
-        result = Value(vectors[0].type, "poison")
+        result = IRValue(vectors[0].type, "poison")
         for first in range(0, width, lanes):
             part = function(*[self.shuffle(each, range(first, first + lanes)) for each in vectors])
             spread = self.shuffle(part, [lane % lanes for lane in range(width)])
@@ -240,15 +240,15 @@ class Function:
             )
         return result
 
-    def shuffle(self, left: Value, positions: Sequence[int], right: Value | None = None) -> Value:
+    def shuffle(self, left: IRValue, positions: Sequence[int], right: IRValue | None = None) -> IRValue:
         """The lanes at `positions` of `left` followed by `right`."""
         if len(positions) == 1:
             return self.lane(left, positions[0])
-        second = right or Value(left.type, "poison")
+        second = right or IRValue(left.type, "poison")
         type = Type(left.type.scalar, len(positions))
         return self._emit(type, f"shufflevector {left}, {second}, {vector('i32', positions)}")
 
-    def any(self, bits: Value) -> Value:
+    def any(self, bits: IRValue) -> IRValue:
         return (
             bits
             if bits.type.width == 1
@@ -257,13 +257,13 @@ class Function:
 
     # Memory
 
-    def reserve(self, scalar: str, count: int) -> Value:
+    def reserve(self, scalar: str, count: int) -> IRValue:
         """Stack space for `count` elements."""
         name = self._fresh("%v")
         self._stack.append(f"{name} = alloca {scalar}, i32 {count}, align 64")
-        return Value(POINTER, name)
+        return IRValue(POINTER, name)
 
-    def offset(self, pointer: Value, scalar: str, index: Index) -> Value:
+    def offset(self, pointer: IRValue, scalar: str, index: Index) -> IRValue:
         """The address `index` elements on."""
         return (
             pointer
@@ -271,28 +271,28 @@ class Function:
             else self._emit(POINTER, f"getelementptr {scalar}, {pointer}, {as_value(index)}")
         )
 
-    def load(self, type: Type, pointer: Value) -> Value:
+    def load(self, type: Type, pointer: IRValue) -> IRValue:
         return self._emit(type, f"load {type}, {pointer}, align {_alignment(type)}")
 
-    def store(self, value: Value, pointer: Value) -> None:
+    def store(self, value: IRValue, pointer: IRValue) -> None:
         self._emit(VOID, f"store {value}, {pointer}, align {_alignment(value.type)}")
 
-    def prefetch(self, pointer: Value) -> None:
+    def prefetch(self, pointer: IRValue) -> None:
         self.call("llvm.prefetch.p0", VOID, pointer, constant(I32, 0), constant(I32, 2), constant(I32, 1))
 
-    def atomic_load(self, pointer: Value) -> Value:
+    def atomic_load(self, pointer: IRValue) -> IRValue:
         return self._emit(I64, f"load atomic i64, {pointer} seq_cst, align 8")
 
-    def atomic_store(self, value: Index, pointer: Value) -> None:
+    def atomic_store(self, value: Index, pointer: IRValue) -> None:
         """A store that publishes all earlier ones."""
         self._emit(VOID, f"store atomic {as_value(value)}, {pointer} release, align 8")
 
-    def atomic(self, operation: str, pointer: Value, operand: Index) -> Value:
+    def atomic(self, operation: str, pointer: IRValue, operand: Index) -> IRValue:
         """Apply `operation` ("add", "xchg", ...) in place, and give the old value."""
         value = as_value(operand)
         return self._emit(value.type, f"atomicrmw {operation} {pointer}, {value} seq_cst")
 
-    def compare_and_swap(self, pointer: Value, expected: Value, replacement: Value) -> Value:
+    def compare_and_swap(self, pointer: IRValue, expected: IRValue, replacement: IRValue) -> IRValue:
         """Whether `expected` was there, and was replaced."""
         pair = self._emit(
             Type("{ i64, i1 }"), f"cmpxchg {pointer}, {expected}, {replacement} seq_cst seq_cst"
@@ -305,16 +305,16 @@ class Function:
         self.lines.append(f"{label}:")
         self._block = label
 
-    def leave(self, result: Value | None = None) -> None:
+    def leave(self, result: IRValue | None = None) -> None:
         """Return. Whatever is emitted next, up to the end of the enclosing block, is dead."""
         self.lines.append(f"ret {result or VOID}")
         self._enter(self._fresh("dead"))
 
-    def finish(self, result: Value | None = None) -> None:
+    def finish(self, result: IRValue | None = None) -> None:
         self.lines.append(f"ret {result or VOID}")
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: IRValue) -> Iterator[None]:
         """Run the block only if `condition` holds."""
         inside, after = self._fresh("then"), self._fresh("after")
         self.lines.append(f"br {condition}, label %{inside}, label %{after}")
@@ -323,7 +323,7 @@ class Function:
         self.lines.append(f"br label %{after}")
         self._enter(after)
 
-    def unless(self, condition: Value, usual: Value, exception: Callable[[], Value]) -> Value:
+    def unless(self, condition: IRValue, usual: IRValue, exception: Callable[[], IRValue]) -> IRValue:
         """`usual`, unless `condition` holds: only then is `exception` computed."""
         before = self._block
         with self.when(condition):
@@ -333,8 +333,8 @@ class Function:
         )
 
     def repeat(
-        self, initial: Sequence[Value], body: Callable[[list[Value]], tuple[Sequence[Value], Value]]
-    ) -> list[Value]:
+        self, initial: Sequence[IRValue], body: Callable[[list[IRValue]], tuple[Sequence[IRValue], IRValue]]
+    ) -> list[IRValue]:
         """Run `body` once, and again for as long as it says so. It maps the carried values to their next."""
         before, head, after = self._block, self._fresh("loop"), self._fresh("after")
         self.lines.append(f"br label %{head}")
@@ -351,15 +351,15 @@ class Function:
     def fold(
         self,
         span: tuple[Index, Index, int],
-        initial: Sequence[Value],
-        body: Callable[[Index, list[Value]], Sequence[Value]],
-    ) -> list[Value]:
+        initial: Sequence[IRValue],
+        body: Callable[[Index, list[IRValue]], Sequence[IRValue]],
+    ) -> list[IRValue]:
         """Carry values through `for index in range(*span)`, which must not be empty."""
         start, stop, step = span
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             return list(body(start, list(initial)))
 
-        def iteration(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+        def iteration(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
             following = body(carried[0], carried[1:])
             index = self.binary("add nsw", carried[0], step)
             return [index, *following], self.compare("slt", index, stop)
@@ -369,7 +369,7 @@ class Function:
     def each(self, span: tuple[Index, Index, int], body: Callable[[Index], object]) -> None:
         """`fold` with nothing carried."""
 
-        def iteration(index: Index, _: list[Value]) -> list[Value]:
+        def iteration(index: Index, _: list[IRValue]) -> list[IRValue]:
             body(index)
             return []
 

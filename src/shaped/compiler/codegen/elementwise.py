@@ -9,7 +9,7 @@ import numpy as np
 
 from shaped.compiler.codegen import transcendental
 from shaped.compiler.codegen.arithmetic import FUNCTIONS
-from shaped.compiler.codegen.builder import VOID, Module, Type, Value
+from shaped.compiler.codegen.builder import VOID, IRModule, IRValue, Type
 from shaped.compiler.codegen.symbol import F32, Lanes, Symbol, is_half, register_type
 from shaped.core.device import numpy_dtype
 from shaped.core.op import Kernel, Op
@@ -22,7 +22,7 @@ def emit(
     params: tuple[Any, ...],
     operands: Sequence[Symbol],
     dtype: type[DType],
-    fault: Callable[[Value], None],
+    fault: Callable[[IRValue], None],
 ) -> Symbol:
     """The op's result. `fault` gets the lanes for which the kernel's `if xp.any(...)` would raise."""
 
@@ -41,10 +41,10 @@ def emit(
 @lru_cache(maxsize=4096)
 def cost(op: Op, params: tuple[Any, ...], inputs: tuple[type[DType], ...], dtype: type[DType]) -> int | None:
     """How many instructions the op takes, or None if its kernel needs real arrays."""
-    code = Module().function("probe", VOID, [])
+    code = IRModule().function("probe", VOID, [])
     lanes = Lanes(code, 1, FUNCTIONS)
     operands = [
-        Symbol(lanes, Value(Type(register_type(each)), "%x"), each) for each in map(numpy_dtype, inputs)
+        Symbol(lanes, IRValue(Type(register_type(each)), "%x"), each) for each in map(numpy_dtype, inputs)
     ]
     try:
         emit(op, params, operands, dtype, lambda _: None)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from shaped.compiler.codegen.arithmetic import FUNCTIONS
-from shaped.compiler.codegen.builder import I64, Function, Index, Type, Value, vector
+from shaped.compiler.codegen.builder import I64, Function, Index, IRValue, Type, vector
 from shaped.compiler.codegen.elementwise import emit
 from shaped.compiler.codegen.symbol import Lanes, NumpyDType, Symbol, memory_type
+from shaped.compiler.ir.instructions import Apply, Load, Number, Reduce, Store
 from shaped.compiler.ir.nests import Step
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
@@ -43,8 +44,8 @@ class Point:
 
     code: Function
     steps: Sequence[Step]
-    addresses: Mapping[int, Value]
-    fault: Callable[[Value], None]
+    addresses: Mapping[int, IRValue]
+    fault: Callable[[IRValue], None]
     along: int = -1
     width: int = 1
     varying: frozenset[int] = frozenset()
@@ -87,10 +88,10 @@ class Point:
         stores = [(position, step) for position, step in enumerate(self.steps) if step.kind == "store"]
         values = [self.wide(step.operands[0], self._width(position)) for position, step in stores]
         for (position, step), value in zip(stores, values, strict=True):
-            if step.is_indirect and step.params[1]:
+            if isinstance(step.instruction, Store) and step.instruction.adds:
                 value = self._loaded(position, step.operands[1:]) + value
             stored, places = value.to_memory(), self._places(position, step.operands[1:], (1,))
-            if isinstance(places, Value):
+            if isinstance(places, IRValue):
                 self.code.store(stored, places)
                 continue
             for lane, place in enumerate(places):
@@ -105,18 +106,18 @@ class Point:
 
     def _computed(self, position: int) -> Symbol:
         step, width, code = self.steps[position], self._width(position), self.code
-        dtype = numpy_dtype(step.dtype)
-        if step.kind == "number":
-            return self.lanes(1).constant(np.frombuffer(step.params[0], dtype)[0], dtype)
+        what, dtype = step.instruction, numpy_dtype(step.dtype)
+        if isinstance(what, Number):
+            return self.lanes(1).constant(np.frombuffer(what.bits, dtype)[0], dtype)
         if step.kind == "position":
             first = code.splat(code.convert("ptrtoint", self.addresses[position], I64), width)
             ahead = vector("i64", [lane * self._stride(position) for lane in range(width)])
             return Symbol(self.lanes(width), code.binary("add", first, ahead), dtype)
         if step.kind == "load":
             return self._loaded(position, step.operands)
-        assert step.op is not None
+        assert isinstance(what, Apply)
         return emit(
-            step.op, step.params, [self.wide(each, width) for each in step.operands], step.dtype, self.fault
+            what.op, what.params, [self.wide(each, width) for each in step.operands], step.dtype, self.fault
         )
 
     def _loaded(self, position: int, index: Sequence[int]) -> Symbol:
@@ -128,7 +129,7 @@ class Point:
         )
         scalar = _element(step)
         places = self._places(position, index, [each for each in range(-NEAR, NEAR + 1) if each])
-        if not isinstance(places, Value):
+        if not isinstance(places, IRValue):
             stored = code.pack([code.load(Type(scalar), place) for place in places])
         elif stride == 1:
             stored = code.load(Type(scalar, width), places)
@@ -138,16 +139,17 @@ class Point:
             stored = code.shuffle(span, [lane * stride - lowest for lane in range(width)])
         return self.lanes(width).from_memory(stored, numpy_dtype(step.dtype))
 
-    def _places(self, position: int, index: Sequence[int], whole: Sequence[int]) -> Value | list[Value]:
+    def _places(self, position: int, index: Sequence[int], whole: Sequence[int]) -> IRValue | list[IRValue]:
         """The address of the first lane if the stride is among `whole`; otherwise one address per lane."""
         step, code, stride = self.steps[position], self.code, self._stride(position)
         first, scalar, lanes = self.addresses[position], _element(step), range(self._width(position))
         if index:
-            picked = self.value(index[0]).value
+            assert isinstance(step.instruction, Load | Store)
+            picked, jump = self.value(index[0]).value, step.instruction.index_stride or 0
             if picked.type.width > 1:
-                jumps = [code.scale(code.lane(picked, lane), step.params[0]) for lane in lanes]
+                jumps = [code.scale(code.lane(picked, lane), jump) for lane in lanes]
                 return [code.offset(first, scalar, code.add(jumps[lane], lane * stride)) for lane in lanes]
-            first = code.offset(first, scalar, code.scale(picked, step.params[0]))
+            first = code.offset(first, scalar, code.scale(picked, jump))
         return first if stride in whole else [code.offset(first, scalar, lane * stride) for lane in lanes]
 
 
@@ -161,7 +163,7 @@ class Reducer:
     def __init__(self, steps: Sequence[Step], position: int, precise: bool) -> None:
         self.position = position
         self.step = step = steps[position]
-        self.function: str = step.params[0] if step.kind == "reduce" else "add"
+        self.function = step.instruction.combiner if isinstance(step.instruction, Reduce) else "add"
         self.dtype: NumpyDType = numpy_dtype(step.dtype)
         if precise and self.function == "add" and self.dtype == np.float32:
             self.dtype = np.dtype(np.float64)
@@ -172,12 +174,12 @@ class Reducer:
         by_function = {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}
         return lanes.constant(by_function[self.function], self.dtype)
 
-    def include(self, point: Point, total: Value) -> Value:
+    def include(self, point: Point, total: IRValue) -> IRValue:
         """The running total with the point's term. A narrower point leaves the last lanes as they are."""
         lanes = point.lanes(total.type.width)
         running = Symbol(lanes, total, self.dtype)
         terms = [point.wide(each, point.width) for each in self.step.operands]
-        if self.step.kind == "product" and self.step.params:
+        if self.step.in_pairs:
             low, high = ([half(x.view(np.uint32)).view(np.float32) for x in terms] for half in _HALVES)
             terms = [low[0] * low[1] + high[0] * high[1]]
         if (
@@ -191,7 +193,7 @@ class Reducer:
         whole = point.code.widen(term.value, lanes.width, self.identity(point.lanes(1)).value)
         return running.call(self.function, running, running.like(whole)).value
 
-    def across_lanes(self, point: Point, total: Value) -> Value:
+    def across_lanes(self, point: Point, total: IRValue) -> IRValue:
         code, width = point.code, 1 << (total.type.width - 1).bit_length()
         total = code.widen(total, width, self.identity(point.lanes(1)).value)
         while width := width // 2:
@@ -200,6 +202,6 @@ class Reducer:
             total = low.call(self.function, low, high).value
         return total
 
-    def finish(self, point: Point, total: Value) -> None:
+    def finish(self, point: Point, total: IRValue) -> None:
         result = Symbol(point.lanes(total.type.width), total, self.dtype)
         point.values[self.position] = result.astype(numpy_dtype(self.step.dtype))

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from shaped.compiler.codegen import software_f16
-from shaped.compiler.codegen.builder import Function, Type, Value, constant
+from shaped.compiler.codegen.builder import Function, IRValue, Type, constant
 
 NumpyDType: TypeAlias = np.dtype[Any]
 
@@ -48,7 +48,7 @@ class Lanes:
             exact = np.array(number, dtype).item()
         return Symbol(self, constant(Type(register_type(dtype), self.width), exact), dtype)
 
-    def from_memory(self, stored: Value, dtype: NumpyDType) -> Symbol:
+    def from_memory(self, stored: IRValue, dtype: NumpyDType) -> Symbol:
         code, type = self.code, stored.type
         if dtype.kind == "b":
             stored = code.compare("ne", stored, 0)
@@ -74,15 +74,15 @@ class Symbol:
 
     __slots__ = ("dtype", "lanes", "value")
 
-    def __init__(self, lanes: Lanes, value: Value, dtype: NumpyDType) -> None:
+    def __init__(self, lanes: Lanes, value: IRValue, dtype: NumpyDType) -> None:
         self.lanes = lanes
         self.value = value
         self.dtype = dtype
 
-    def like(self, value: Value) -> Symbol:
+    def like(self, value: IRValue) -> Symbol:
         return Symbol(self.lanes, value, self.dtype)
 
-    def to_memory(self) -> Value:
+    def to_memory(self) -> IRValue:
         """The bits that store this value, rounded to nearest even if the dtype is f16 or bf16."""
         code, type = self.lanes.code, self.value.type
         if self.dtype.kind == "b":

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shaped.compiler.codegen.builder import I32, Type, Value, constant, vector
+from shaped.compiler.codegen.builder import I32, IRValue, Type, constant, vector
 from shaped.compiler.codegen.symbol import F32, F64, Symbol
 from shaped.ops import error_function
 
@@ -88,7 +88,7 @@ def _looked_up(table: Iterable[float], steps: Symbol) -> Symbol:
     code, entries = steps.lanes.code, [constant(Type("float"), float(np.float32(x))) for x in table]
     low, high = code.pack(entries[:16]), code.pack(entries[16:])
 
-    def look_up(bits: Value) -> Value:
+    def look_up(bits: IRValue) -> IRValue:
         positions = code.convert("bitcast", bits, bits.type.of("i32"))
         return code.call("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, positions, high)
 
@@ -100,7 +100,7 @@ def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
     code = x.lanes.code
     n, r, steps = _reduced(x, _TABLE_SIZE)
 
-    def scale(a: Value, b: Value, kept: Value) -> Value:
+    def scale(a: IRValue, b: IRValue, kept: IRValue) -> IRValue:
         """`a * 2**floor(b)` where `kept`, and else 0."""
         masking = constant(a.type, 0), code.convert("bitcast", kept, Type("i16"))
         usual_rounding = constant(I32, 4)
@@ -199,11 +199,11 @@ def log1p(x: Symbol) -> Symbol:
     return x.call("where", x == 0, x, corrected)
 
 
-def _library(name: str, *xs: Symbol) -> Value:
+def _library(name: str, *xs: Symbol) -> IRValue:
     return xs[0].lanes.code.intrinsic(name, *[x.value for x in xs])
 
 
-def except_where(rare: Symbol, usual: Symbol, exact: Callable[[], Value]) -> Symbol:
+def except_where(rare: Symbol, usual: Symbol, exact: Callable[[], IRValue]) -> Symbol:
     """`usual`, with a slow answer in the rare lanes."""
     code = usual.lanes.code
     return usual.like(

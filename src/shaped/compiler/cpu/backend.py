@@ -5,23 +5,18 @@ import math
 from shaped.compiler.cpu import arrays
 from shaped.compiler.cpu.executable import Executable
 from shaped.compiler.cpu.machine import host
-from shaped.compiler.cpu.stages import SHORTEST_TASK
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of
-from shaped.compiler.ir.kernels import Kernel, instructions
+from shaped.compiler.ir.kernels import LoopKernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.threads import get_num_threads
 
 build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
-# A tile sums in f32, and its two panels should stay in the L2 cache.
-DEEPEST_PRODUCT = 4096
-# Partial sums up to this many cost little beside parts of this depth.
-SHALLOW_PART, FEW_RESULTS = 1024, 100_000
-BAND, MOST_BANDS = 64, 64
+MOST_BANDS = 64
 
 
 def product_layout(nest: Nest, reduced: int) -> int | None:
-    tiling = best_tiling(Kernel(nest, reduced), host())
+    tiling = best_tiling(LoopKernel(nest, reduced), host())
     return tiling.columns.loops[-1] if tiling else None
 
 
@@ -34,7 +29,7 @@ def multiplies_pairs() -> bool:
     return host().name.startswith("znver") and "+avx512bf16" in host().features.split(",")
 
 
-def accepts(merged: Kernel, first: Kernel) -> bool:
+def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
     """A merge may cost what a pass over the results would, but must not spoil a product's tiles."""
     before = best_tiling(first, host())
     if before is None:
@@ -46,21 +41,25 @@ def accepts(merged: Kernel, first: Kernel) -> bool:
     )
 
 
-def split_count(kernel: Kernel) -> int:
-    extents, threads = kernel.nest.extents, get_num_threads()
+def split_count(kernel: LoopKernel) -> int:
+    extents, threads, costs = kernel.nest.extents, get_num_threads(), host().costs
     results, depth = math.prod(extents[: kernel.kept]), math.prod(extents[kernel.kept :])
-    tasks = int(cycles_of(kernel, host()) // SHORTEST_TASK)
+    tasks = int(cycles_of(kernel, host()) // costs.shortest_task)
     if best_tiling(kernel, host()):
         # A sum over images, as for a convolution's weights, streams both operands unless its parts are shallow.
         over_images = kernel.reduced > 2 and all(x.role in ("temporary", "input") for x in kernel.reads)
-        if over_images and depth >= 2 * SHALLOW_PART and results < FEW_RESULTS:
-            return -(-depth // SHALLOW_PART)
-        if depth > DEEPEST_PRODUCT:
-            return -(-depth // (SHALLOW_PART if results < depth else DEEPEST_PRODUCT))
+        if over_images and depth >= 2 * costs.shallow_depth and results < costs.few_results:
+            return -(-depth // costs.shallow_depth)
+        if depth > costs.deepest_product:
+            return -(-depth // (costs.shallow_depth if results < depth else costs.deepest_product))
         has_few_results = results < 256 * threads
-    elif tasks and depth >= 4 * BAND and any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides):
+    elif (
+        tasks
+        and depth >= 4 * costs.band_rows
+        and any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides)
+    ):
         # Rows of a wide matrix are best summed in bands, which are read while they are in the cache.
-        return min(depth // BAND, MOST_BANDS)
+        return min(depth // costs.band_rows, MOST_BANDS)
     else:
         has_few_results = results < 8 * threads
     return min(tasks, 8 * threads, depth // 32) if has_few_results and threads > 1 else 1

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shaped.compiler.codegen.builder import I64, Function, Value, as_value, constant
+from shaped.compiler.codegen.builder import I64, Function, IRValue, as_value, constant
 from shaped.compiler.codegen.points import Point
 from shaped.compiler.ir.nests import Sizes
 
@@ -11,9 +11,9 @@ from shaped.compiler.ir.nests import Sizes
 class Clipped(NamedTuple):
     """By reduced loop, the first turn and how many follow. `is_empty` is given if a tile can need none."""
 
-    firsts: dict[int, Value]
-    counts: dict[int, Value]
-    is_empty: Value | None = None
+    firsts: dict[int, IRValue]
+    counts: dict[int, IRValue]
+    is_empty: IRValue | None = None
 
 
 def clipped(corner: Point, depth: Sizes, clips: Mapping[int, Sizes]) -> Clipped:
@@ -22,7 +22,9 @@ def clipped(corner: Point, depth: Sizes, clips: Mapping[int, Sizes]) -> Clipped:
     for at, strides in clips.items():
         flag = corner.value(len(corner.steps) - 1).value
         may_skip = code.compare("oeq", flag, constant(flag.type, 0))
-        place, size = code.convert("ptrtoint", corner.addresses[at], I64), corner.steps[at].params[0]
+        clip = corner.steps[at].clip
+        assert clip is not None
+        place, size = code.convert("ptrtoint", corner.addresses[at], I64), clip.size
         if not any(strides):
             found = found._replace(is_empty=code.binary("and", may_skip, code.compare("uge", place, size)))
             continue
@@ -35,6 +37,6 @@ def clipped(corner: Point, depth: Sizes, clips: Mapping[int, Sizes]) -> Clipped:
     return found
 
 
-def _turns_until(code: Function, place: Value, stride: int, limit: int, most: int) -> Value:
+def _turns_until(code: Function, place: IRValue, stride: int, limit: int, most: int) -> IRValue:
     distance = code.intrinsic("smax", code.binary("sub", as_value(limit + stride - 1), place), as_value(0))
     return code.intrinsic("smin", code.binary("udiv", distance, stride), as_value(most))

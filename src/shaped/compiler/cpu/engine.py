@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 
-from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, Module, Value
+from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, IRModule, IRValue
 from shaped.compiler.cpu.machine import Machine, host
 from shaped.errors import DeviceError
 
@@ -35,7 +35,7 @@ class Routine(Protocol):
     @property
     def accesses(self) -> int: ...
 
-    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+    def emit(self, code: Function, addresses: list[IRValue], begin: IRValue, end: IRValue) -> IRValue:
         """Write the function's body, and give its fault bit."""
 
 
@@ -62,8 +62,8 @@ def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Native]:
     return {routine: native for routine, native in found.items() if native}
 
 
-def module_of(routines: Iterable[Routine], machine: Machine) -> Module:
-    module = Module(machine.features)
+def module_of(routines: Iterable[Routine], machine: Machine) -> IRModule:
+    module = IRModule(machine.features)
     for number, routine in enumerate(routines):
         code = module.function(f"routine{number}", I64, [POINTER, I64, I64])
         table, begin, end = code.parameters
@@ -74,7 +74,7 @@ def module_of(routines: Iterable[Routine], machine: Machine) -> Module:
     return module
 
 
-def load(module: Module) -> Engine:
+def load(module: IRModule) -> Engine:
     """The module as code in this process. No optimisation pass runs: the generators emit what they mean."""
     source = f"{module}\n{_CANARY}"
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as parsed:
@@ -106,7 +106,7 @@ def provide(library: ctypes.CDLL, *names: str) -> None:
         llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
 
 
-def _load_interruptibly(module: Module) -> Engine:
+def _load_interruptibly(module: IRModule) -> Engine:
     """LLVM cannot be interrupted, but waiting for it can."""
     if sum(len(function.lines) for function in module.functions) < LONGEST_UNINTERRUPTED:
         return load(module)

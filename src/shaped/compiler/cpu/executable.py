@@ -23,7 +23,7 @@ from shaped.compiler.cpu.padding import skipping_padding
 from shaped.compiler.cpu.runtime import Context, encode
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.kernels import Action, HostCall, View
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import plan_arena, plan_owned_arena
 from shaped.core import cell
 from shaped.core.device import Array, numpy_dtype
@@ -46,7 +46,9 @@ _shared_arena = aligned_bytes(0)
 class Executable:
     """See `shaped.compiler.backend.Executable`. Callers hold `cell.lock`."""
 
-    def __init__(self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]) -> None:
+    def __init__(
+        self, actions: Sequence[Action], passed: Sequence[Allocation], bound: Sequence[Allocation]
+    ) -> None:
         self._threads = get_num_threads()
         self._passed, self._bound = passed, bound
         planned = plan_stages(skipping_padding(actions, host(), self._threads), host(), self._threads)
@@ -62,7 +64,7 @@ class Executable:
         packed = [call.addresses[1].buffer for call in self._packings]
         used = [[x for x in _buffers(part) if x.role == "temporary"] for part in self._parts]
         temporaries, self.scratch_bytes = (plan_owned_arena if self._threads > 1 else plan_arena)(used)
-        self._places: dict[Buffer | None, tuple[int, int]] = {
+        self._places: dict[Allocation | None, tuple[int, int]] = {
             **{buffer: (slot, 0) for slot, buffer in enumerate(given)},
             **{buffer: (len(given), offset) for buffer, offset in temporaries.items()},
             **{buffer: (slot, 0) for slot, buffer in enumerate([*packed, None], len(given) + 1)},
@@ -191,7 +193,7 @@ class Executable:
         return np.lib.stride_tricks.as_strided(first, view.shape, strides).view(dtype)
 
 
-def _buffers(part: Stage | HostCall) -> list[Buffer]:
+def _buffers(part: Stage | HostCall) -> list[Allocation]:
     if isinstance(part, HostCall):
         return [view.buffer for view in (*part.inputs, part.output)]
     return [address.buffer for call in part.calls for address in call.addresses if address.buffer]

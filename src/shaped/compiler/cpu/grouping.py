@@ -14,34 +14,26 @@ from itertools import islice
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import stages_of
 from shaped.compiler.cpu.slices import Cut, finished_in_place, sliced_stages
-from shaped.compiler.cpu.stages import SHORTEST_TASK, Stage, without_repeated_packs
+from shaped.compiler.cpu.stages import Stage, without_repeated_packs
 from shaped.compiler.cpu.tiling import cycles_of
-from shaped.compiler.ir.kernels import Action, HostCall, Kernel
-from shaped.compiler.ir.nests import Buffer, Step
+from shaped.compiler.ir.kernels import Action, HostCall, LoopKernel
+from shaped.compiler.ir.nests import Allocation, Step
 
 MOST_SLICES = 4096
 # How many actions ahead a group looks, and how many it puts off: their inputs stay in memory meanwhile.
 HORIZON, MOST_PUT_OFF = 96, 16
-# Slices are no smaller than it takes for each kernel's data to fit the L1 cache.
-SLICE_BYTES = 32 << 10
-# What a kernel may lose by being sliced: a share of its time, and some cycles for each slice.
-TOLERATED_SHARE, TOLERATED_CYCLES = 0.08, 150
-# A slice reads what all slices share, such as weights, from the L2 cache at this many bytes a cycle.
-SHARED_BYTES_PER_CYCLE = 128
-# A slice of columns waits about this long at the start of each row that is not in the cache.
-JUMP_CYCLES = 100
 
 
 def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> list[Stage | HostCall]:
     users = Counter(buffer for action in actions for buffer in action.reads | action.writes)
     pending, planned = deque(actions), list[Stage | HostCall]()
-    shares: dict[Buffer, int] = {}
+    shares: dict[Allocation, int] = {}
     while pending:
         first = pending.popleft()
         if isinstance(first, HostCall):
             planned.append(first)
             continue
-        is_large = not first.may_raise and cycles_of(first, machine) >= SHORTEST_TASK
+        is_large = not first.may_raise and cycles_of(first, machine) >= machine.costs.shortest_task
         ahead = list(islice(pending, HORIZON)) if is_large else []
         groups = [_Group(Cut(first, loop), ahead, machine, threads) for loop in range(first.kept) if ahead]
         best = max(groups, key=_Group.saving, default=None)
@@ -60,14 +52,14 @@ class _Uses:
     """The buffers that some kernels read and write."""
 
     def __init__(self) -> None:
-        self.reads: set[Buffer] = set()
-        self.writes: set[Buffer] = set()
+        self.reads: set[Allocation] = set()
+        self.writes: set[Allocation] = set()
 
-    def add(self, kernel: Kernel) -> None:
+    def add(self, kernel: LoopKernel) -> None:
         self.reads |= kernel.reads
         self.writes |= kernel.writes
 
-    def conflicts(self, kernel: Kernel) -> set[Buffer]:
+    def conflicts(self, kernel: LoopKernel) -> set[Allocation]:
         return (self.writes & (kernel.reads | kernel.writes)) | (self.reads & kernel.writes)
 
 
@@ -75,13 +67,13 @@ class _Group:
     """`first` and the kernels of `ahead` that can be cut alike. Those between go `before` or `after` it."""
 
     def __init__(self, first: Cut, ahead: Sequence[Action], machine: Machine, threads: int) -> None:
-        self._machine, self._threads = machine, threads
+        self._machine, self._costs, self._threads = machine, machine.costs, threads
         self.cuts: list[Cut] = []
-        self.before: list[Kernel] = []
-        self.after: list[Kernel] = []
-        self._accesses: defaultdict[Buffer, list[tuple[Cut, Step]]] = defaultdict(list)
-        self._passed: set[Buffer] = set()
-        self._shared: set[Buffer] = set()
+        self.before: list[LoopKernel] = []
+        self.after: list[LoopKernel] = []
+        self._accesses: defaultdict[Allocation, list[tuple[Cut, Step]]] = defaultdict(list)
+        self._passed: set[Allocation] = set()
+        self._shared: set[Allocation] = set()
         self._inside, self._behind = _Uses(), _Uses()
         # The numbers of slices that suit every kernel so far, and keep all threads about equally busy.
         counts = range(2, min(first.extent, MOST_SLICES) + 1)
@@ -97,18 +89,18 @@ class _Group:
                 break
             is_free, follows = not self._behind.conflicts(kernel), bool(self._inside.conflicts(kernel))
             related = follows or any(
-                x.bytes > SLICE_BYTES for x in (kernel.reads & self._inside.reads) - self._shared
+                x.bytes > self._costs.slice_bytes for x in (kernel.reads & self._inside.reads) - self._shared
             )
             if is_free and related and any(map(self._join, self._cuts_of(kernel))):
                 needed = len(self.before), len(self.after)
-            elif is_free and not follows and cycles_of(kernel, self._machine) < SHORTEST_TASK:
+            elif is_free and not follows and cycles_of(kernel, self._machine) < self._costs.shortest_task:
                 self.before.append(kernel)
             else:
                 self.after.append(kernel)
                 self._behind.add(kernel)
         del self.before[needed[0] :], self.after[needed[1] :]
 
-    def _cuts_of(self, kernel: Kernel) -> Iterator[Cut]:
+    def _cuts_of(self, kernel: LoopKernel) -> Iterator[Cut]:
         """Each kept loop, or its inner part if it joins the loop that the group cuts with some around that."""
         passed = [step for step in kernel.nest.steps if step.buffer in self._inside.writes]
         own, earlier = self._accesses[passed[0].buffer][0] if passed and passed[0].buffer else (None, None)
@@ -132,8 +124,8 @@ class _Group:
             for count in self._counts
             if not cut.extent % count and all(own.stays_apart(step, count) for _, (own, step) in accesses)
         ]
-        waiting = sum(buffer.bytes for buffer in shared) / SHARED_BYTES_PER_CYCLE
-        waiting += cut.jumps(self._machine.cache_bytes // 2) * JUMP_CYCLES
+        waiting = sum(buffer.bytes for buffer in shared) / self._costs.cached_bytes_per_cycle
+        waiting += cut.jumps(self._machine.cache_bytes // 2) * self._costs.row_miss
         while counts and not self._is_efficient(cut, counts[-1], waiting):
             counts.pop()
         if not counts:
@@ -151,15 +143,17 @@ class _Group:
         """Whether `count` slices lose little time, if each spends `waiting` cycles on memory."""
         first = cut.first_slice(count, {})
         one = cycles_of(first.kernel, self._machine, first.shared)
-        allowed = cycles_of(cut.kernel, self._machine) * (1 + TOLERATED_SHARE) / count + TOLERATED_CYCLES
-        return one + waiting <= allowed
+        allowed = cycles_of(cut.kernel, self._machine) * (1 + self._costs.slicing_share) / count
+        return one + waiting <= allowed + self._costs.slice_overhead
 
     def _count(self) -> int:
-        def touched(kernel: Kernel) -> int:
+        def touched(kernel: LoopKernel) -> int:
             return sum(buffer.bytes for buffer in (kernel.reads | kernel.writes) - self._shared)
 
         largest = max(touched(cut.kernel) for cut in self.cuts)
-        return next((count for count in self._counts if largest <= count * SLICE_BYTES), self._counts[-1])
+        return next(
+            (count for count in self._counts if largest <= count * self._costs.slice_bytes), self._counts[-1]
+        )
 
     def saving(self) -> float:
         """The bytes that pass between kernels, which count for less if a slice of them overflows the cache."""
@@ -168,13 +162,15 @@ class _Group:
         room = self._counts[-1] * self._machine.cache_bytes / 2
         return sum(min(x.bytes, math.sqrt(x.bytes * room)) for x in self._passed & self._inside.reads)
 
-    def stages(self, users: Counter[Buffer]) -> list[Stage]:
+    def stages(self, users: Counter[Allocation]) -> list[Stage]:
         count, private = self._count(), {}
         for buffer in self._passed:
             accesses = self._accesses[buffer]
             if buffer.role == "temporary" and len({cut.kernel for cut, _ in accesses}) == users[buffer]:
                 period = accesses[0][0].period(accesses[0][1])
-                private[buffer] = Buffer(buffer.dtype, -(-buffer.size // period) * period // count, "scratch")
+                private[buffer] = Allocation(
+                    buffer.dtype, -(-buffer.size // period) * period // count, "scratch"
+                )
         slices = [cut.first_slice(count, private) for cut in finished_in_place(self.cuts, private)]
         stages = sliced_stages(slices, count, self._machine, self._threads)
         stages[-1].kernels = [cut.kernel for cut in self.cuts]

@@ -6,15 +6,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
+from shaped.compiler.codegen.builder import BIT, Function, Index, IRValue, Type, as_value, constant
 from shaped.compiler.codegen.points import NEAR, Point, Reducer, loops_used
-from shaped.compiler.ir.kernels import Kernel, instructions
+from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.ir.kernels import LoopKernel, instructions
 from shaped.compiler.ir.nests import Nest, Step
 
 # One unit of the grid has about this many points, which hides the cost of finding where it starts.
 UNIT_POINTS = 2048
-# Cycles until the result of an addition or a multiply-add can be used.
-LATENCY = 4
 # From this many instructions, a body leaves the memory idle.
 LONG_BODY = 16
 # An f32 accumulator takes at most this many terms. Longer sums run in f64.
@@ -25,17 +24,17 @@ UNROLLED_TURNS, UNROLLED_STEPS = 3, 12
 
 def anonymous(nest: Nest) -> Nest:
     """The nest without its buffers and offsets, which arrive as addresses: what equal kernels have in common."""
-    return Nest(nest.extents, tuple([Step(*step[:5], None, 0, step.strides) for step in nest.steps]))
+    return Nest(nest.extents, tuple([Step(*step[:3], None, 0, step.strides) for step in nest.steps]))
 
 
 def start(
-    code: Function, nest: Nest, addresses: Sequence[Value], kept: int, along: int
-) -> tuple[Point, Value]:
+    code: Function, nest: Nest, addresses: Sequence[IRValue], kept: int, along: int
+) -> tuple[Point, IRValue]:
     """The first point of a nest, and the address of the bit that its checks set."""
     flag = code.reserve("i8", 1)
     code.store(constant(Type("i8"), 0), flag)
 
-    def fault(lanes: Value) -> None:
+    def fault(lanes: IRValue) -> None:
         with code.when(code.any(lanes)):
             code.store(constant(Type("i8"), 1), flag)
 
@@ -54,10 +53,10 @@ def lanes_of(nest: Nest, vector_bytes: int) -> int:
     return 8 * vector_bytes // max(floats or [step.dtype.bits for step in nest.steps])
 
 
-def loop_cycles(kernel: Kernel, vector_bytes: int) -> tuple[float, int]:
+def loop_cycles(kernel: LoopKernel, machine: Machine) -> tuple[float, int]:
     """An estimate of the kernel's time, and the loop to vectorise for it; -1 if there is none."""
     nest, kept = kernel.nest, kernel.kept
-    lanes, used = lanes_of(nest, vector_bytes), loops_used(nest.steps, kept)
+    lanes, used = lanes_of(nest, machine.vector_bytes), loops_used(nest.steps, kept)
     results = math.prod(nest.extents[:kept])
     work = 1 + instructions(nest) / 2
 
@@ -65,7 +64,7 @@ def loop_cycles(kernel: Kernel, vector_bytes: int) -> tuple[float, int]:
         extent = nest.extents[loop]
         share = math.ceil(extent / lanes) / extent
         # Each vector of a reduction waits for the one before it, unless up to four run side by side.
-        waiting = LATENCY / min(4, math.ceil(extent / lanes)) if kernel.reduced else 0
+        waiting = machine.costs.latency / min(4, math.ceil(extent / lanes)) if kernel.reduced else 0
         total = nest.size * share * max(work, waiting) + (results * 12 if loop >= kept else 0)
         for step, own in zip(nest.steps, used, strict=True):
             if step.kind in ("load", "store") and step.strides is not None:
@@ -97,20 +96,22 @@ class Loops:
     ahead: tuple[tuple[int, int], ...] = ()
 
     @classmethod
-    def plan(cls, kernel: Kernel, vector_bytes: int) -> Loops:
+    def plan(cls, kernel: LoopKernel, machine: Machine) -> Loops:
         nest, kept = anonymous(kernel.nest), kernel.kept
-        _, along = loop_cycles(kernel, vector_bytes)
+        _, along = loop_cycles(kernel, machine)
         if along < 0:
             return cls(nest, kept, along, 1)
         last = kept - 1 if along < kept else len(nest.extents) - 1
         order = [loop for loop in range(len(nest.extents)) if loop != along]
         order.insert(last, along)
         # Several registers at a time hide latency, unless the body is long enough to do so itself.
-        lanes, extent, work = lanes_of(nest, vector_bytes), nest.extents[along], instructions(kernel.nest)
-        scattered = any(abs(strides[along]) > NEAR for strides in nest.all_strides)
-        work += 8 * scattered + sum(
-            8 for step in nest.steps if step.kind in ("load", "store") and step.params
+        lanes, extent, work = (
+            lanes_of(nest, machine.vector_bytes),
+            nest.extents[along],
+            instructions(kernel.nest),
         )
+        scattered = any(abs(strides[along]) > NEAR for strides in nest.all_strides)
+        work += 8 * scattered + sum(8 for step in nest.steps if step.is_indirect)
         width = lanes * (
             1 if work >= 64 else 4 if extent >= 16 * lanes or (work < 8 and kernel.reduced) else 2
         )
@@ -143,13 +144,13 @@ class Loops:
                 return loop, min(extents[loop], max(1, UNIT_POINTS // inner // block) * block)
         return 0, 1
 
-    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+    def emit(self, code: Function, addresses: list[IRValue], begin: IRValue, end: IRValue) -> IRValue:
         first, flag = start(code, self.nest, addresses, self.kept, self.along)
         _Emitter(self, code).units(first, begin, end)
         return code.convert("trunc", code.load(Type("i8"), flag), BIT)
 
 
-Body = Callable[[Point, list[Value]], Sequence[Value]]
+Body = Callable[[Point, list[IRValue]], Sequence[IRValue]]
 
 
 class _Emitter:
@@ -167,7 +168,7 @@ class _Emitter:
             if not self.after_reduction.isdisjoint(step.operands):
                 self.after_reduction.add(at)
 
-    def units(self, first: Point, begin: Value, end: Value) -> None:
+    def units(self, first: Point, begin: IRValue, end: IRValue) -> None:
         if not self.loops.kept:
             self._kept(first, 0)
             return
@@ -201,14 +202,16 @@ class _Emitter:
             if is_steady and step.kind != "store" and position not in self.after_reduction:
                 point.value(position)
 
-    def _walk(self, point: Point, loop: int, turns: Index, carried: list[Value], body: Body) -> list[Value]:
+    def _walk(
+        self, point: Point, loop: int, turns: Index, carried: list[IRValue], body: Body
+    ) -> list[IRValue]:
         """`body` over `turns` of a loop. A run-time count is whole blocks, or else ends where the loop does."""
         code, extent = self.code, self.extents[loop]
         self._hoist(point, loop)
         block = self.loops.width if loop == self.loops.along else 1
         width = block if loop == self.loops.along else None
 
-        def turn(index: Index, values: list[Value]) -> Sequence[Value]:
+        def turn(index: Index, values: list[IRValue]) -> Sequence[IRValue]:
             return body(point.at({loop: index}, width), values)
 
         if not isinstance(turns, int):
@@ -227,7 +230,7 @@ class _Emitter:
             carried = code.fold((0, turns - rest, block), carried, turn)
         return list(body(point.at({loop: turns - rest}, rest), carried)) if rest else carried
 
-    def _kept(self, point: Point, loop: int) -> list[Value]:
+    def _kept(self, point: Point, loop: int) -> list[IRValue]:
         if loop < self.loops.kept:
             return self._walk(
                 point, loop, self.extents[loop], [], lambda inner, _: self._kept(inner, loop + 1)
@@ -242,7 +245,7 @@ class _Emitter:
             point.store_all()
         return []
 
-    def _reduced(self, point: Point, loop: int, totals: list[Value]) -> list[Value]:
+    def _reduced(self, point: Point, loop: int, totals: list[IRValue]) -> list[IRValue]:
         if loop < len(self.extents):
             return self._walk(
                 point,

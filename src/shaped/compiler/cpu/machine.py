@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
+from shaped.compiler.cpu.costs import NARROW_VECTORS, WIDE_VECTORS, Costs
 from shaped.core import system
 
 # Assumed where the system does not tell.
@@ -20,12 +21,18 @@ class Machine:
     name: str
     features: str
     cache_bytes: int = USUAL_CACHE_BYTES
+    tuned: Costs | None = None
+
+    @cached_property
+    def costs(self) -> Costs:
+        """The `tuned` constants, or else those fitted for vectors of this width."""
+        return self.tuned or (WIDE_VECTORS if self.vector_bytes == 64 else NARROW_VECTORS)
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
-    @property
+    @cached_property
     def vector_bytes(self) -> int:
         offered = self.features.split(",")
         return 64 if "+avx512f" in offered else 32 if "+avx" in offered else 16

@@ -6,15 +6,15 @@ core's rows is slow, and so is that core's next writing of them, which waits for
 
 import math
 
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.passes.splitting import split
 
 # Partial sums pass between cores in place of the operands, if those have this many elements for each.
 READ_PER_PARTIAL_SUM = 2
 
 
-def split_by_owner(kernel: Kernel, threads: int, shares: dict[Buffer, int]) -> list[Kernel]:
+def split_by_owner(kernel: LoopKernel, threads: int, shares: dict[Allocation, int]) -> list[LoopKernel]:
     """`shares` gains the stride along which each operand is now divided."""
     owned = _owned_along_sum(kernel)
     results = math.prod(kernel.nest.extents[: kernel.kept])
@@ -27,11 +27,11 @@ def split_by_owner(kernel: Kernel, threads: int, shares: dict[Buffer, int]) -> l
     return split(kernel, parts)
 
 
-def _owned_along_sum(kernel: Kernel) -> dict[Buffer, int]:
+def _owned_along_sum(kernel: LoopKernel) -> dict[Allocation, int]:
     """The operands that threads write, and whose rows the first reduced loop walks; with that loop's stride."""
     steps, kept = kernel.nest.steps, kernel.kept
     is_plain = [step.kind for step in steps[:3]] == ["load", "load", "product"] and kernel.reduced
-    if not is_plain or any(step.is_clip for step in steps):
+    if not is_plain or any(step.clip for step in steps):
         return {}
     operands = [(step.buffer, step.strides or ()) for step in steps[:2]]
     # A load that the sum does not move may serve later steps too.

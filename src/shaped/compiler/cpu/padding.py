@@ -12,42 +12,40 @@ import numpy as np
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.stages import task_count
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of
-from shaped.compiler.ir.kernels import Action, Kernel
-from shaped.compiler.ir.nests import Border, Buffer, Move, Nest, Step
+from shaped.compiler.ir.instructions import Apply, Clip, Load, Position, Reduce, Store
+from shaped.compiler.ir.kernels import Action, LoopKernel
+from shaped.compiler.ir.nests import Allocation, Border, Move, Nest, Step
 from shaped.compiler.passes.splitting import split
 from shaped.dtypes import i64
 from shaped.ops.elementwise import SUB
 
-# A product must save this share of its time, after this many cycles for each weight that every call checks.
-LEAST_SAVING, CYCLES_PER_WEIGHT = 0.02, 0.5
-
 
 def skipping_padding(actions: Sequence[Action], machine: Machine, threads: int) -> list[Action]:
-    """Gives products the steps that `Step` describes. Each check runs as soon as its weights are written."""
-    written: dict[Buffer | None, int] = {}
-    flags: dict[tuple[Nest, int], Buffer] = {}
+    """Gives products position steps with a `Clip`. Each check runs as soon as its weights are written."""
+    written: dict[Allocation | None, int] = {}
+    flags: dict[tuple[Nest, int], Allocation] = {}
     checks: defaultdict[int, list[Action]] = defaultdict(list)
     result = list(actions)
     for position, action in enumerate(actions):
-        if isinstance(action, Kernel) and (found := _worth_skipping(action, machine)):
+        if isinstance(action, LoopKernel) and (found := _worth_skipping(action, machine)):
             places, weights = found
             (load,), after = weights.steps, written.get(weights.steps[0].buffer, -1)
             if (weights, after) not in flags:
-                flags[weights, after] = Buffer(
+                flags[weights, after] = Allocation(
                     load.dtype, 1, "constant" if _is_constant(load) else "temporary"
                 )
                 check = _check(weights, flags[weights, after], action.lines)
-                parts = 1 if _is_constant(load) else task_count(cycles_of(check, machine), threads)
+                parts = 1 if _is_constant(load) else task_count(cycles_of(check, machine), machine, threads)
                 checks[after] += split(check, parts)
             flag = Step(
-                "load", load.dtype, buffer=flags[weights, after], strides=(0,) * len(action.nest.extents)
+                Load(), load.dtype, buffer=flags[weights, after], strides=(0,) * len(action.nest.extents)
             )
             result[position] = action.with_steps([*action.nest.steps, *places, flag])
         written.update(dict.fromkeys(action.writes, position))
     return checks[-1] + [each for at, action in enumerate(result) for each in (action, *checks[at])]
 
 
-def _worth_skipping(kernel: Kernel, machine: Machine) -> tuple[list[Step], Nest] | None:
+def _worth_skipping(kernel: LoopKernel, machine: Machine) -> tuple[list[Step], Nest] | None:
     """Position steps for the padded operand of a product, and the other operand in the order of its memory."""
     nest, product = kernel.nest, kernel.product
     operands = [nest.steps[each] for each in product.operands] if product else []
@@ -60,8 +58,8 @@ def _worth_skipping(kernel: Kernel, machine: Machine) -> tuple[list[Step], Nest]
         places = [step for border in borders if (step := _place(nest, padded, border))]
         weights = _in_memory_order(Nest(nest.extents, (other,)))
         cycles = cycles_of(kernel.with_steps([*nest.steps, *places]), machine)
-        checking = 0 if _is_constant(other) else weights.size * CYCLES_PER_WEIGHT
-        if cycles + checking < plain.cycles * (1 - LEAST_SAVING):
+        checking = 0 if _is_constant(other) else weights.size * machine.costs.weight_check
+        if cycles + checking < plain.cycles * (1 - machine.costs.least_skipped_share):
             return places, weights
     return None
 
@@ -96,16 +94,16 @@ def _place(nest: Nest, load: Step, border: Border) -> Step | None:
     )
     share = float(np.mean((border.inside.start <= places) & (places < border.inside.stop)))
     return Step(
-        "position", i64, params=(len(border.inside), share), offset=first - border.inside.start, strides=along
+        Position(Clip(len(border.inside), share)), i64, offset=first - border.inside.start, strides=along
     )
 
 
-def _check(weights: Nest, flag: Buffer, lines: tuple[str, ...]) -> Kernel:
+def _check(weights: Nest, flag: Allocation, lines: tuple[str, ...]) -> LoopKernel:
     """A kernel that stores 0 if all weights are finite, and otherwise NaN."""
     steps = (
         *weights.steps,
-        Step("apply", flag.dtype, (0, 0), SUB),
-        Step("reduce", flag.dtype, (1,), params=("add",)),
-        Step("store", flag.dtype, (2,), buffer=flag, strides=(0,) * len(weights.extents)),
+        Step(Apply(SUB), flag.dtype, (0, 0)),
+        Step(Reduce("add"), flag.dtype, (1,)),
+        Step(Store(), flag.dtype, (2,), buffer=flag, strides=(0,) * len(weights.extents)),
     )
-    return Kernel(Nest(weights.extents, steps), len(weights.extents), lines=lines)
+    return LoopKernel(Nest(weights.extents, steps), len(weights.extents), lines=lines)

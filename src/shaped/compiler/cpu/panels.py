@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value, constant
+from shaped.compiler.codegen.builder import BIT, Function, Index, IRValue, Type, as_value, constant
 from shaped.compiler.cpu.transposition import Transposition
 from shaped.compiler.ir.nests import Sizes
 
@@ -53,8 +53,8 @@ class Panels:
 
 
 def advanced(
-    code: Function, address: Value, scalar: str, indices: Sequence[Index], strides: Sequence[int]
-) -> Value:
+    code: Function, address: IRValue, scalar: str, indices: Sequence[Index], strides: Sequence[int]
+) -> IRValue:
     distance: Index = 0
     for index, stride in zip(indices, strides, strict=True):
         distance = code.add(distance, code.scale(index, stride))
@@ -86,11 +86,11 @@ class Pack:
     def panel_size(self) -> int:
         return math.prod(self.depth) * self.panels.tile
 
-    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+    def emit(self, code: Function, addresses: list[IRValue], begin: IRValue, end: IRValue) -> IRValue:
         code.each((begin, end, 1), lambda unit: self._block(code, addresses[0], addresses[1], unit))
         return constant(BIT, 0)
 
-    def _block(self, code: Function, source: Value, target: Value, unit: Index) -> None:
+    def _block(self, code: Function, source: IRValue, target: IRValue, unit: Index) -> None:
         panels, blocks, inner = self.panels, self.panels.blocks(self.per_block), self.depth[-1]
         *batch, block = code.unflatten(unit, [*self.batch, blocks])
         span = panels.block(code, block, self.per_block)
@@ -117,14 +117,14 @@ class Pack:
         else:
             code.each(span, lambda panel: code.each((0, runs.count, 1), lambda run: piece(panel, run)))
 
-    def _copy(self, code: Function, source: Value, target: Value, width: int, count: int) -> None:
+    def _copy(self, code: Function, source: IRValue, target: IRValue, width: int, count: int) -> None:
         """`count` turns of the innermost depth loop, for a tile of which `width` elements exist."""
         scalar, tile, lanes = self.scalar, self.panels.tile, self.lanes
         across, down = self.strides[-1 - len(self.depth)], self.strides[-1]
-        # Whole squares are turned in registers, and what is left goes line by line.
-        squares = width - width % lanes if across != 1 and down == 1 and count == lanes else 0
+        # Whole blocks are transposed in registers, and what is left goes line by line.
+        transposed = width - width % lanes if across != 1 and down == 1 and count == lanes else 0
 
-        def square(first: Index) -> None:
+        def transpose(first: Index) -> None:
             origin = code.offset(source, scalar, code.scale(first, across))
             code.invoke(
                 Transposition(Type(scalar, lanes)), origin, across, code.offset(target, scalar, first), tile
@@ -133,7 +133,7 @@ class Pack:
         def line(turn: Index) -> None:
             origin = code.opaque(code.offset(source, scalar, code.scale(turn, down)))
             packed = code.opaque(code.offset(target, scalar, code.scale(turn, tile)))
-            for first in range(squares, width, lanes):
+            for first in range(transposed, width, lanes):
                 present = range(first, min(first + lanes, width))
                 if across == 1:
                     # The same line of the next run, which lies too far on for the hardware to foresee.
@@ -146,7 +146,7 @@ class Pack:
                 padded = code.widen(part, min(lanes, tile - first), constant(Type(scalar), 0))
                 code.store(padded, code.offset(packed, scalar, first))
 
-        if squares:
-            code.each((0, squares, lanes), square)
-        if squares < width:
+        if transposed:
+            code.each((0, transposed, lanes), transpose)
+        if transposed < width:
             code.each((0, count, 1), line)

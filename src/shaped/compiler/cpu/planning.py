@@ -1,16 +1,16 @@
-"""Chooses the routines for one kernel: plain loops, or a tiled product and the packing of its operands."""
+"""Chooses the routines for one kernel: plain loops, or a tiled GEMM and the packing of its operands."""
 
 import math
 from collections.abc import Collection
 
 from shaped.compiler.codegen.symbol import register_type
+from shaped.compiler.cpu.blocked_transpose import BlockedTranspose
 from shaped.compiler.cpu.engine import Routine
+from shaped.compiler.cpu.gemm import Operand, TiledGemm, batch_loops, panels_of
 from shaped.compiler.cpu.loops import Loops, anonymous
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.ownership import split_by_owner
 from shaped.compiler.cpu.panels import Pack
-from shaped.compiler.cpu.products import Operand, Product, batch_loops, panels_of
-from shaped.compiler.cpu.squares import Squares
 from shaped.compiler.cpu.stages import (
     Address,
     Call,
@@ -25,42 +25,44 @@ from shaped.compiler.cpu.stages import (
     whole,
 )
 from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of, other_tiles
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Nest, Role
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation, Nest, Role
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
 
-# Bytes that one core reads from beyond its own cache, and writes back, in a cycle.
-STREAMED_PER_CYCLE = 4
 # Rows of a tile that uses enough of each line of a transposed operand to read it where it lies.
 TALL = 8
 
 
-def stages_of(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
+def stages_of(
+    kernel: LoopKernel, machine: Machine, threads: int, shares: dict[Allocation, int]
+) -> list[Stage]:
     """The stages of a kernel that is in no group.
 
     `shares` has, and gains, the stride along which threads first divided an operand. Its update is divided
     alike, so that each part of a weight stays in one core's cache from step to step.
     """
-    is_divided = task_count(cycles_of(kernel, machine), threads) > 1
+    is_divided = task_count(cycles_of(kernel, machine), machine, threads) > 1
     kernels = split_by_owner(kernel, threads, shares) if is_divided else [kernel]
     return [stage for each in kernels for stage in _own_stages(each, machine, threads, shares)]
 
 
-def _own_stages(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buffer, int]) -> list[Stage]:
+def _own_stages(
+    kernel: LoopKernel, machine: Machine, threads: int, shares: dict[Allocation, int]
+) -> list[Stage]:
     """The kernel's own stage, after those that pack its operands."""
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
-    tasks = task_count(cycles_of(kernel, machine), threads)
+    tasks = task_count(cycles_of(kernel, machine), machine, threads)
     if tiling is None:
         stage = spread(_untiled(kernel, machine), addresses.values(), tasks, threads, kernel)
         stage.prepared = any(buffer.role == "constant" for buffer in kernel.writes)
         return [stage]
     constants = constant_loads(kernel)
     plans = [
-        _ProductPlan(kernel, each, addresses, constants, machine, tasks, threads, shares)
+        _GemmPlan(kernel, each, addresses, constants, machine, tasks, threads, shares)
         for each in (other_tiles(kernel, tiling, machine) if tasks > 1 else [tiling])
     ]
-    plan = min(plans, key=_ProductPlan.cycles)
+    plan = min(plans, key=_GemmPlan.cycles)
     plan.note_share(shares)
     stages, calls = [], []
     for which, pack in plan.packs.items():
@@ -75,7 +77,7 @@ def _own_stages(kernel: Kernel, machine: Machine, threads: int, shares: dict[Buf
 
 
 def slice_calls(
-    kernel: Kernel, addresses: dict[int, Address], shared: Collection[int], machine: Machine, threads: int
+    kernel: LoopKernel, addresses: dict[int, Address], shared: Collection[int], machine: Machine, threads: int
 ) -> tuple[list[Stage], list[Call]]:
     """For a kernel that one task does whole: the stages that pack its `shared` loads, and the task's calls."""
     tiling = best_tiling(kernel, machine, shared)
@@ -84,7 +86,7 @@ def slice_calls(
         if isinstance(routine, Loops):
             routine = routine.looking_ahead({at: address.per_task for at, address in addresses.items()})
         return [], [whole(routine, addresses.values())]
-    plan = _ProductPlan(kernel, tiling, addresses, shared, machine, 1, threads, {})
+    plan = _GemmPlan(kernel, tiling, addresses, shared, machine, 1, threads, {})
     stages, calls = [], []
     for which, pack in plan.packs.items():
         if plan.sides[which].step in shared:
@@ -94,34 +96,34 @@ def slice_calls(
     return stages, [*calls, whole(plan.routine, addresses.values())]
 
 
-def _untiled(kernel: Kernel, machine: Machine) -> Routine:
-    return Squares.plan(kernel, machine.vector_bytes) or Loops.plan(kernel, machine.vector_bytes)
+def _untiled(kernel: LoopKernel, machine: Machine) -> Routine:
+    return BlockedTranspose.plan(kernel, machine.vector_bytes) or Loops.plan(kernel, machine)
 
 
-def _in_row_order(kernel: Kernel, tiling: Tiling, machine: Machine, is_packed_once: bool) -> Nest:
+def _in_row_order(kernel: LoopKernel, tiling: Tiling, machine: Machine, is_packed_once: bool) -> Nest:
     """The nest with its reduced loops as the rows lie, unless another order packs the columns much faster."""
     nest, kept = kernel.nest, kernel.kept
     rows, columns = (nest.steps[side.step] for side in (tiling.rows, tiling.columns))
-    turns_squares = nest.extents[-1] * element_bytes(columns) >= machine.vector_bytes
-    if (columns.strides or ())[tiling.columns.loops[-1]] == 1 or (turns_squares and not is_packed_once):
+    transposes_blocks = nest.extents[-1] * element_bytes(columns) >= machine.vector_bytes
+    if (columns.strides or ())[tiling.columns.loops[-1]] == 1 or (transposes_blocks and not is_packed_once):
         return nest
     order = sorted(range(kept, len(nest.extents)), key=lambda loop: -abs((rows.strides or ())[loop]))
     return nest.reordered([*range(kept), *order])
 
 
-class _ProductPlan:
+class _GemmPlan:
     """Which operand is cut into blocks, and which are packed. Packing one redirects its entry in `addresses`."""
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: LoopKernel,
         tiling: Tiling,
         addresses: dict[int, Address],
         shared: Collection[int],
         machine: Machine,
         tasks: int,
         threads: int,
-        shares: dict[Buffer, int],
+        shares: dict[Allocation, int],
     ) -> None:
         self._kernel, self._addresses, self._machine, self._threads = kernel, addresses, machine, threads
         self._shared, self._tasks, self._cycles = shared, tasks, tiling.cycles
@@ -144,7 +146,7 @@ class _ProductPlan:
             which: self._pack(which) for which in (0, 1) if self._needs_packing(which, self._is_shared(which))
         }
         rows, columns = (Operand(side, self._room(which)) for which, side in enumerate(sides))
-        self.routine = Product(
+        self.routine = TiledGemm(
             anonymous(nest),
             kernel.kept,
             self._lanes,
@@ -155,7 +157,7 @@ class _ProductPlan:
             streams,
         )
 
-    def note_share(self, shares: dict[Buffer, int]) -> None:
+    def note_share(self, shares: dict[Allocation, int]) -> None:
         side = self.sides[self._blocked]
         divided = self._nest.steps[side.step]
         if divided.buffer and divided.strides:
@@ -178,7 +180,7 @@ class _ProductPlan:
         position = self.sides[which].step
         source = self._addresses[position]
         self._addresses[position] = Address(
-            Buffer(self._dtype, pack.grid * pack.per_block * pack.panel_size, role)
+            Allocation(self._dtype, pack.grid * pack.per_block * pack.panel_size, role)
         )
         return source, self._addresses[position]
 
@@ -230,12 +232,16 @@ class _ProductPlan:
         results = math.prod(self._nest.extents[: self._kernel.kept])
         streamed = results * sum(element_bytes(self._nest.steps[at]) for at in streams)
         return (
-            streamed > max(self._threads * self._machine.cache_bytes, self._cycles * STREAMED_PER_CYCLE)
+            streamed
+            > max(
+                self._threads * self._machine.cache_bytes,
+                self._cycles * self._machine.costs.streamed_bytes_per_cycle,
+            )
             and self._bytes(1) <= self._machine.cache_bytes // 2
             and self._batches * self._panels[0].count >= 2 * self._tasks
         )
 
-    def _to_block(self, shares: dict[Buffer, int]) -> int:
+    def _to_block(self, shares: dict[Allocation, int]) -> int:
         """The rows, unless the columns are large, or are all that threads would have to pack for each other."""
         for store in self._kernel.stores:
             for which, side in enumerate(self.sides):
@@ -319,7 +325,7 @@ class _ProductPlan:
 
     def _pack_tasks(self, which: int) -> int:
         return (
-            task_count(self._batches * self._bytes(which) / 8, self._threads)
+            task_count(self._batches * self._bytes(which) / 8, self._machine, self._threads)
             if self._is_divided(which)
             else 1
         )

@@ -16,14 +16,14 @@ from shaped.compiler.codegen.builder import (
     VOID,
     Function,
     Index,
-    Module,
-    Value,
+    IRModule,
+    IRValue,
     as_value,
     constant,
 )
 from shaped.compiler.cpu.engine import Native, Routine
 from shaped.compiler.cpu.stages import Stage
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.nests import Allocation
 from shaped.core.system import yield_function
 
 # Pauses that an idle thread spins for before it sleeps, and that a waiting one does before it yields.
@@ -68,7 +68,7 @@ def encode(
     stage: Stage,
     threads: int,
     code: Mapping[Routine, Native],
-    places: Mapping[Buffer | None, tuple[int, int]],
+    places: Mapping[Allocation | None, tuple[int, int]],
 ) -> list[int]:
     """A stage as words. `places` gives each buffer's slot among the bases, and its offset from that base."""
     words: list[int] = []
@@ -81,12 +81,12 @@ def encode(
     return [len(words) + 3, stage.tasks, min(threads, stage.tasks) if stage.parallel else 1, *words]
 
 
-def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> Module:
+def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> IRModule:
     """`run(context, arrays)` and `work(queue)`.
 
     `arrays` is a Python tuple of NumPy arrays; the offsets locate its items, and an array's data address.
     """
-    module = Module()
+    module = IRModule()
     _task(module.function("task", I64, [POINTER, POINTER, I64, I64]))
     _drain(module.function("drain", VOID, [POINTER, I64]))
     _share(module.function("share", I64, [POINTER, POINTER, POINTER]), is_x86)
@@ -95,15 +95,15 @@ def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> Module:
     return module
 
 
-def _at(code: Function, base: Value, word: Index) -> Value:
+def _at(code: Function, base: IRValue, word: Index) -> IRValue:
     return code.offset(base, "i64", word)
 
 
-def _words(code: Function, base: Value, count: int) -> list[Value]:
+def _words(code: Function, base: IRValue, count: int) -> list[IRValue]:
     return [code.load(I64, _at(code, base, word)) for word in range(count)]
 
 
-def _queue(code: Function, pool: Value, thread: Index) -> Value:
+def _queue(code: Function, pool: IRValue, thread: Index) -> IRValue:
     return _at(code, pool, code.add(code.scale(thread, LINE), Pool.QUEUES))
 
 
@@ -120,7 +120,7 @@ def _task(code: Function) -> None:
     addresses = code.reserve("i64", MOST_ADDRESSES)
     end = _at(code, stage, code.load(I64, stage))
 
-    def call(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+    def call(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
         entry, faults = carried
         function, step, length, grid, count = _words(code, entry, 5)
 
@@ -153,7 +153,7 @@ def _drain(code: Function) -> None:
         other = code.binary("urem", code.binary("add", thread, distance), threads)
         place, own = _queue(code, pool, other), code.compare("eq", other, thread)
 
-        def attempt(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+        def attempt(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
             seen = code.atomic_load(place)
             first, end = code.binary("and", seen, (1 << 32) - 1), code.binary("lshr", seen, 32)
             left = code.compare("ult", first, end)
@@ -200,7 +200,7 @@ def _share(code: Function, is_x86: bool) -> None:
             code.atomic_store(0, asleep)
             code.call("PyThread_release_lock", VOID, code.load(POINTER, _at(code, queue, Queue.LOCK)))
 
-    def wait(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+    def wait(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
         busy = code.compare("ne", code.atomic_load(_at(code, pool, Pool.UNFINISHED)), 0)
         with code.when(busy):
             _pause(code, is_x86)
@@ -224,11 +224,11 @@ def _run(code: Function, items_offset: int, data_offset: int) -> None:
         array = code.load(POINTER, _at(code, code.offset(arrays, "i8", items_offset), slot))
         code.store(code.load(POINTER, code.offset(array, "i8", data_offset)), _at(code, bases, slot))
 
-    def stop_on(fault: Value) -> None:
+    def stop_on(fault: IRValue) -> None:
         with code.when(code.compare("ne", fault, 0)):
             code.leave(as_value(1))
 
-    def step(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+    def step(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
         (stage,) = carried
         size, tasks, threads = _words(code, stage, 3)
         with code.when(code.compare("sgt", threads, 1)):
@@ -254,7 +254,7 @@ def _work(code: Function, is_x86: bool) -> None:
     pool, lock = (code.load(POINTER, _at(code, queue, word)) for word in (Queue.POOL, Queue.LOCK))
     thread = code.load(I64, _at(code, queue, Queue.THREAD))
 
-    def poll(carried: list[Value]) -> tuple[Sequence[Value], Value]:
+    def poll(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
         seen = code.atomic_load(queue)
         has_work = code.compare("ult", code.binary("and", seen, (1 << 32) - 1), code.binary("lshr", seen, 32))
         with code.when(has_work):

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.planning import slice_calls
+from shaped.compiler.cpu.prefetch import with_prefetches
 from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_bytes, scratch_of_threads
-from shaped.compiler.cpu.warming import with_warming
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Move, Nest, Step
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation, Move, Nest, Step
 from shaped.compiler.memory import plan_arena
 
 
 class Slice(NamedTuple):
     """The first slice, and for each access how many elements further on the next slice has it."""
 
-    kernel: Kernel
+    kernel: LoopKernel
     advances: Mapping[int, int]
 
     @property
@@ -31,7 +31,7 @@ class Slice(NamedTuple):
 
 
 class Cut(NamedTuple):
-    kernel: Kernel
+    kernel: LoopKernel
     loop: int
 
     @property
@@ -76,7 +76,7 @@ class Cut(NamedTuple):
                 low, high = low + min(span, 0), high + max(span, 0)
         return low >= 0 and high < period // count
 
-    def first_slice(self, count: int, private: Mapping[Buffer, Buffer]) -> Slice:
+    def first_slice(self, count: int, private: Mapping[Allocation, Allocation]) -> Slice:
         """A buffer in `private` gives way to scratch that holds the parts of one slice after another."""
         steps, advances = [], {}
         for position, step in enumerate(self.kernel.nest.steps):
@@ -96,14 +96,14 @@ class Cut(NamedTuple):
         return Slice(replace(self.kernel, nest=Nest(tuple(extents), tuple(steps))).tidied(), advances)
 
 
-def finished_in_place(cuts: Sequence[Cut], private: Collection[Buffer]) -> list[Cut]:
+def finished_in_place(cuts: Sequence[Cut], private: Collection[Allocation]) -> list[Cut]:
     """A `private` value whose last use makes a lasting one, element for element, lives where that will.
 
     The wait for that memory then falls in the earlier kernel, which has arithmetic to hide it behind.
     """
     last_use = {buffer: kernel for kernel, _ in cuts for buffer in kernel.reads | kernel.writes}
-    seen: set[Buffer] = set()
-    renamed: dict[Buffer, Buffer] = {}
+    seen: set[Allocation] = set()
+    renamed: dict[Allocation, Allocation] = {}
     for kernel, _ in cuts:
         seen |= kernel.reads
         new = kernel.stores[0].buffer
@@ -128,7 +128,7 @@ def sliced_stages(slices: Sequence[Slice], count: int, machine: Machine, threads
         ahead, own = slice_calls(each.kernel, addresses, each.shared, machine, threads)
         stages += ahead
         calls += own
-    calls = with_warming(calls, count)
+    calls = with_prefetches(calls, count)
     offsets, size = plan_arena(
         [[x.buffer for x in call.addresses if x.buffer and _is_scratch(x.buffer)] for call in calls]
     )
@@ -145,5 +145,5 @@ def sliced_stages(slices: Sequence[Slice], count: int, machine: Machine, threads
     ]
 
 
-def _is_scratch(buffer: Buffer | None) -> bool:
+def _is_scratch(buffer: Allocation | None) -> bool:
     return buffer is not None and buffer.role == "scratch"

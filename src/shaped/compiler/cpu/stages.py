@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shaped.compiler.cpu.engine import Routine
-from shaped.compiler.ir.kernels import HostCall, Kernel
-from shaped.compiler.ir.nests import Buffer, Step
+from shaped.compiler.cpu.machine import Machine
+from shaped.compiler.ir.kernels import HostCall, LoopKernel
+from shaped.compiler.ir.nests import Allocation, Step
 from shaped.compiler.memory import aligned
 from shaped.dtypes import u8
 
-# Handing a task to another core, and its data with it, pays from about this many cycles.
-SHORTEST_TASK = 6000
 # Enough for a thread that has lost its core to be made up for, and few enough to keep each task long.
 TASKS_PER_THREAD = 8
 # Bytes by which a core reads past the end of what it walks through, taking the lines from their writer.
@@ -22,7 +21,7 @@ SCRATCH_GAP = 32 << 10
 class Address(NamedTuple):
     """In bytes: `offset` into a buffer, or from 0 without one, plus a distance for each task and thread."""
 
-    buffer: Buffer | None
+    buffer: Allocation | None
     offset: int = 0
     per_task: int = 0
     per_thread: int = 0
@@ -46,7 +45,7 @@ class Stage:
 
     calls: list[Call]
     tasks: int
-    kernels: list[Kernel] = field(default_factory=list)
+    kernels: list[LoopKernel] = field(default_factory=list)
     prepared: bool = False
     parallel: bool = True
     # Its one call copies its first address to its second, which nothing else writes.
@@ -55,7 +54,7 @@ class Stage:
 
 def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | HostCall]:
     """Drop each packing of a reused operand that an earlier stage has packed alike, and that is unchanged."""
-    packed: defaultdict[Buffer | None, dict[tuple[Routine, int], Address]] = defaultdict(dict)
+    packed: defaultdict[Allocation | None, dict[tuple[Routine, int], Address]] = defaultdict(dict)
     renamed: dict[Address, Address] = {}
     kept: list[Stage | HostCall] = []
     for part in parts:
@@ -80,10 +79,10 @@ def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | Ho
 def scratch_of_threads(size: int, threads: int) -> Address:
     """`size` bytes for each thread, between gaps that keep them from the prefetchers of other cores."""
     gap = min(SCRATCH_GAP, 2 * aligned(size)) if threads > 1 else 0
-    return Address(Buffer(u8, threads * (gap + aligned(size)) + gap), gap, per_thread=gap + aligned(size))
+    return Address(Allocation(u8, threads * (gap + aligned(size)) + gap), gap, per_thread=gap + aligned(size))
 
 
-def addresses_of(kernel: Kernel) -> dict[int, Address]:
+def addresses_of(kernel: LoopKernel) -> dict[int, Address]:
     """Where each access starts, by its position among the steps."""
     accesses = [(at, step) for at, step in enumerate(kernel.nest.steps) if step.strides is not None]
     return {at: Address(step.buffer, step.offset * element_bytes(step)) for at, step in accesses}
@@ -93,9 +92,9 @@ def element_bytes(step: Step) -> int:
     return 1 if step.buffer is None else step.dtype.bits // 8
 
 
-def task_count(cycles: float, threads: int) -> int:
+def task_count(cycles: float, machine: Machine, threads: int) -> int:
     """1, or a multiple of the number of threads where there is enough work for all."""
-    count = int(cycles // SHORTEST_TASK)
+    count = int(cycles // machine.costs.shortest_task)
     if threads == 1 or count < threads:
         return max(1, min(count, threads))
     return threads * min(max(1, count // (4 * threads)), TASKS_PER_THREAD)
@@ -112,7 +111,9 @@ def even_length(count: int, runs: int, threads: int, batches: int = 1) -> int:
     return min(lengths, key=lambda length: (busiest(count, length, threads, batches), -length))
 
 
-def spread(routine: Routine, addresses: Iterable[Address], tasks: int, threads: int, kernel: Kernel) -> Stage:
+def spread(
+    routine: Routine, addresses: Iterable[Address], tasks: int, threads: int, kernel: LoopKernel
+) -> Stage:
     """A routine's grid in about `tasks` equal parts."""
     length = even_length(routine.grid, tasks, threads)
     return Stage([Call(routine, tuple(addresses), length, length)], -(-routine.grid // length), [kernel])

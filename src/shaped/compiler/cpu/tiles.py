@@ -1,9 +1,9 @@
-"""The innermost part of a product: one tile of sums, kept in registers."""
+"""The GEMM microkernel: one tile of sums, kept in registers."""
 
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, Type, Value, constant
+from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, IRValue, Type, constant
 from shaped.compiler.ir.nests import Sizes
 
 # Multiply-adds in each pass of the innermost loop, which hide what the loop itself costs.
@@ -54,7 +54,9 @@ class Tile:
             row, part = divmod(number, len(starts))
             code.store(total, code.offset(results, self.vector.scalar, row * self.line + starts[part]))
 
-    def _walk(self, code: Function, loop: int, addresses: list[Value], carried: list[Value]) -> list[Value]:
+    def _walk(
+        self, code: Function, loop: int, addresses: list[IRValue], carried: list[IRValue]
+    ) -> list[IRValue]:
         if loop == len(self.depth):
             return self._turn(code, addresses[0], addresses[1], carried)
         extent, strides = self.depth[loop], [each[loop] for each in self.strides]
@@ -62,11 +64,11 @@ class Tile:
         turns = copies if copies > 1 else min(3, -(-PASS_LENGTH // self._sums))
         together = min(turns, extent) if loop == len(self.depth) - 1 else 1
 
-        def moved(places: list[Value], index: Index) -> list[Value]:
+        def moved(places: list[IRValue], index: Index) -> list[IRValue]:
             pairs = zip(places, strides, strict=True)
             return [code.offset(x, self.vector.scalar, code.scale(index, by)) for x, by in pairs]
 
-        def run(index: Index, values: list[Value], count: int = together) -> list[Value]:
+        def run(index: Index, values: list[IRValue], count: int = together) -> list[IRValue]:
             first = [*map(code.opaque, moved(addresses, index))]
             for turn in range(count):
                 values = self._walk(code, loop + 1, moved(first, turn), values)
@@ -77,15 +79,17 @@ class Tile:
         whole = extent - extent % together
         return run(whole, code.fold((0, whole, together), carried, run), extent - whole)
 
-    def _multiply_add(self, code: Function, first: Value, second: Value, total: Value) -> Value:
+    def _multiply_add(self, code: Function, first: IRValue, second: IRValue, total: IRValue) -> IRValue:
         if not self.in_pairs:
             return code.intrinsic("fmuladd", first, second, total)
         halves = [code.convert("bitcast", each, Type("bfloat", 32)) for each in (first, second)]
         return code.call("llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *halves)
 
-    def _turn(self, code: Function, singles: Value, vectors: Value, carried: list[Value]) -> list[Value]:
+    def _turn(
+        self, code: Function, singles: IRValue, vectors: IRValue, carried: list[IRValue]
+    ) -> list[IRValue]:
         (scalar, lanes), (*totals, ahead) = self.vector, carried
-        loaded, following = [], list[Value]()
+        loaded, following = [], list[IRValue]()
         for first in range(0, self.width, lanes):
             part = code.load(
                 Type(scalar, min(lanes, self.width - first)), code.offset(vectors, scalar, first)

@@ -10,16 +10,14 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from shaped.compiler.cpu.loops import LATENCY, anonymous, loop_cycles
+from shaped.compiler.cpu.costs import Costs
+from shaped.compiler.cpu.loops import anonymous, loop_cycles
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.tiles import copies_of
-from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.instructions import Clip
+from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Nest, Sizes
 
-# Cycles per element to pack an operand that lies contiguous along the tile, along the reduction, or neither.
-COPYING, TRANSPOSING, GATHERING = 0.2, 0.35, 1.0
-# Cycles per result for each access in the epilogue that is not contiguous along the columns.
-SCATTERING = 1.5
 CANDIDATES = 8
 
 
@@ -37,17 +35,17 @@ class Tiling(NamedTuple):
     columns: Side
 
 
-def constant_loads(kernel: Kernel) -> set[int]:
+def constant_loads(kernel: LoopKernel) -> set[int]:
     return {at for at, step in enumerate(kernel.nest.steps) if step.buffer and step.buffer.packs_once}
 
 
-def cycles_of(kernel: Kernel, machine: Machine, shared: Collection[int] | None = None) -> float:
+def cycles_of(kernel: LoopKernel, machine: Machine, shared: Collection[int] | None = None) -> float:
     """An estimate of a kernel's time on one thread."""
     tiling = best_tiling(kernel, machine, shared)
-    return tiling.cycles if tiling else loop_cycles(kernel, machine.vector_bytes)[0]
+    return tiling.cycles if tiling else loop_cycles(kernel, machine)[0]
 
 
-def best_tiling(kernel: Kernel, machine: Machine, shared: Collection[int] | None = None) -> Tiling | None:
+def best_tiling(kernel: LoopKernel, machine: Machine, shared: Collection[int] | None = None) -> Tiling | None:
     """The cheapest tiling of a kernel with a product, or None if plain loops cost less.
 
     Packing is free for the loads at the positions `shared`: by default, those of constants.
@@ -60,7 +58,7 @@ def best_tiling(kernel: Kernel, machine: Machine, shared: Collection[int] | None
 
 @lru_cache(maxsize=1024)
 def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machine) -> Tiling | None:
-    kernel = Kernel(nest, reduced)
+    kernel = LoopKernel(nest, reduced)
     kept, step = kernel.kept, kernel.product
     if step is None or step.dtype.kind != "float":
         return None
@@ -82,21 +80,23 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
             height, width = nest.extents[row], nest.extents[column]
             cycles, rows, count = _best_tiles(height, width, depth, lanes, machine)[0]
             cycles *= results // (height * width)
-            cycles *= math.prod(nest.steps[at].params[1] for at in clips(nest, kept, (row, column)))
-            cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column)
-            cycles += results * SCATTERING * sum(abs(strides[column]) > 1 for strides in epilogue)
+            cycles *= math.prod(clip.share for clip in clips(nest, kept, (row, column)).values())
+            cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column, machine.costs)
+            cycles += (
+                results * machine.costs.scattering * sum(abs(strides[column]) > 1 for strides in epilogue)
+            )
             # Results in their logical order are likelier to suit what uses them.
-            cycles += 0 if epilogue or column == kept - 1 else results * SCATTERING
+            cycles += 0 if epilogue or column == kept - 1 else results * machine.costs.scattering
             if best is None or cycles < best.cycles:
                 best = Tiling(
                     cycles,
                     Side(single, _last(row_loops, row), rows),
                     Side(vectors, _last(column_loops, column), count * lanes),
                 )
-    return best if best and best.cycles < loop_cycles(kernel, machine.vector_bytes)[0] else None
+    return best if best and best.cycles < loop_cycles(kernel, machine)[0] else None
 
 
-def other_tiles(kernel: Kernel, best: Tiling, machine: Machine) -> list[Tiling]:
+def other_tiles(kernel: LoopKernel, best: Tiling, machine: Machine) -> list[Tiling]:
     """`best`, and the same loops in the next best tiles, which may divide more evenly among threads."""
     nest, kept = kernel.nest, kernel.kept
     height, width = (nest.extents[side.loops[-1]] for side in (best.rows, best.columns))
@@ -113,14 +113,14 @@ def other_tiles(kernel: Kernel, best: Tiling, machine: Machine) -> list[Tiling]:
     ]
 
 
-def clips(nest: Nest, kept: int, tiled: Collection[int]) -> list[int]:
+def clips(nest: Nest, kept: int, tiled: Collection[int]) -> dict[int, Clip]:
     """The position steps by which whole tiles can skip the turns of an outer reduced loop, or all turns."""
-    return [
-        at
+    return {
+        at: step.clip
         for at, step in enumerate(nest.steps)
-        if step.is_clip and step.strides
+        if step.clip and step.strides
         if not any(step.strides[loop] for loop in (*tiled, -1)) and any(step.strides[:kept])
-    ]
+    }
 
 
 def _own_loops(nest: Nest, kept: int, step: int, other: int) -> list[int]:
@@ -132,10 +132,16 @@ def _last(loops: list[int], last: int) -> Sizes:
     return tuple(sorted(loops, key=lambda loop: loop == last))
 
 
-def _packing_cycles(nest: Nest, kept: int, position: int, column: int) -> float:
+def _packing_cycles(nest: Nest, kept: int, position: int, column: int, costs: Costs) -> float:
     step = nest.steps[position]
     assert step.strides is not None
-    each = COPYING if step.strides[column] == 1 else TRANSPOSING if 1 in step.strides[kept:] else GATHERING
+    each = (
+        costs.copying
+        if step.strides[column] == 1
+        else costs.transposing
+        if 1 in step.strides[kept:]
+        else costs.gathering
+    )
     return each * nest.footprint(step.strides)
 
 
@@ -144,16 +150,13 @@ def _best_tiles(
     height: int, width: int, depth: int, lanes: int, machine: Machine
 ) -> list[tuple[float, int, int]]:
     """Tiles for a block of results, best first, as their cycles, rows and vectors."""
-    vectors, registers = -(-width // lanes), machine.registers
-    # Stalls, fitted to timings. A wide vector is a whole line from the L2 cache, which favours tall tiles.
-    # Narrow ones come with few registers, and a tile needs them all to hide a late load.
-    per_vector, per_turn = (8, 0) if machine.vector_bytes == 64 else (2, 20)
+    vectors, registers, costs = -(-width // lanes), machine.registers, machine.costs
 
     def cycles(rows: int, count: int) -> float:
         total = 0.0
         for (m, across), (n, down) in product(_pieces(height, rows), _pieces(vectors, count)):
-            turn = max(m * n / 2, LATENCY * 1.1 / copies_of(m * n), (m + n) / 2)
-            turn += (m + per_vector * n + per_turn) / 40
+            turn = max(m * n / 2, costs.latency * 1.1 / copies_of(m * n), (m + n) / 2)
+            turn += (m + costs.vector_stall * n + costs.turn_stall) / 40
             total += across * down * (depth * turn + m * n + 24)
         return total
 

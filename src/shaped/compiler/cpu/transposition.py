@@ -1,4 +1,4 @@
-"""Turns a square of elements in registers."""
+"""Transposes a square block in registers."""
 
 from dataclasses import dataclass
 

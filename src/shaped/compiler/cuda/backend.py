@@ -4,9 +4,9 @@ import math
 
 from shaped.compiler.cuda import arrays
 from shaped.compiler.cuda.executable import Executable
+from shaped.compiler.cuda.gemm import roles_of
 from shaped.compiler.cuda.grids import ENOUGH_THREADS, team_of
-from shaped.compiler.cuda.products import roles_of
-from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Nest
 
 build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
@@ -16,7 +16,7 @@ TERMS_PER_LAUNCH = 64
 
 
 def product_layout(nest: Nest, reduced: int) -> int | None:
-    roles = roles_of(Kernel(nest, reduced))
+    roles = roles_of(LoopKernel(nest, reduced))
     return roles.columns[-1] if roles else None
 
 
@@ -28,12 +28,12 @@ def multiplies_pairs() -> bool:
     return False
 
 
-def accepts(merged: Kernel, first: Kernel) -> bool:
+def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
     """Every merge saves a launch. What is merged into a product runs as one kernel after cuBLAS."""
     return True
 
 
-def split_count(kernel: Kernel) -> int:
+def split_count(kernel: LoopKernel) -> int:
     """A team is at most one block, so a few long reductions would leave most of the card idle."""
     if roles_of(kernel):
         return 1

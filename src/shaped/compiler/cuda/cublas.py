@@ -7,8 +7,8 @@ from functools import cache
 from importlib import import_module
 
 from shaped.compiler.cuda.device import cupy
-from shaped.compiler.cuda.products import Gemm
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.cuda.gemm import Gemm
+from shaped.compiler.ir.nests import Allocation
 from shaped.dtypes import f32
 from shaped.errors import DeviceError
 
@@ -47,7 +47,7 @@ class Handle:
         self._handle = c_void_p()
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
 
-    def multiply(self, gemm: Gemm, addresses: Mapping[Buffer, int]) -> None:
+    def multiply(self, gemm: Gemm, addresses: Mapping[Allocation, int]) -> None:
         """Queue the product on the current stream."""
         dtype = gemm.result.buffer.dtype
         name, scalar = ("Sgemm", c_float) if dtype is f32 else ("Dgemm", c_double)

@@ -14,11 +14,11 @@ from shaped.compiler.backend import Launch, Timing
 from shaped.compiler.cuda import cublas
 from shaped.compiler.cuda.device import cupy, device
 from shaped.compiler.cuda.engine import load_grids
+from shaped.compiler.cuda.gemm import Gemm, as_gemm, roles_of
 from shaped.compiler.cuda.grids import Grid
-from shaped.compiler.cuda.mailbox import Extent, Mailbox, address_of
-from shaped.compiler.cuda.products import Gemm, as_gemm, roles_of
+from shaped.compiler.cuda.staging_buffer import Extent, StagingBuffer, address_of
 from shaped.compiler.ir.kernels import Action, HostCall, View
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import plan_arena
 from shaped.core.device import CPU, Array, numpy_dtype
 from shaped.core.dispatch import run_kernel
@@ -27,7 +27,7 @@ from shaped.core.dispatch import run_kernel
 SHORTEST_GRAPH = 6
 PROFILE_RUNS = 9
 
-Addresses: TypeAlias = Mapping[Buffer, int]
+Addresses: TypeAlias = Mapping[Allocation, int]
 
 # Programs with a graph need an arena that stays put. They share one, since they all queue on one stream.
 _shared_arena: Any = None
@@ -35,7 +35,7 @@ _shared_arena: Any = None
 
 class _GridCall(NamedTuple):
     grid: Grid
-    buffers: list[Buffer]
+    buffers: list[Allocation]
 
 
 _Part: TypeAlias = _GridCall | Gemm | HostCall
@@ -44,7 +44,9 @@ _Part: TypeAlias = _GridCall | Gemm | HostCall
 class Executable:
     """See `shaped.compiler.backend.Executable`. Callers hold `cell.lock`."""
 
-    def __init__(self, actions: Sequence[Action], passed: Sequence[Buffer], bound: Sequence[Buffer]) -> None:
+    def __init__(
+        self, actions: Sequence[Action], passed: Sequence[Allocation], bound: Sequence[Allocation]
+    ) -> None:
         self._passed, self._bound = passed, bound
         self._replays = len(actions) >= SHORTEST_GRAPH
         self._moving = list(passed) if self._replays else []
@@ -60,8 +62,8 @@ class Executable:
         self._calls_back = any(isinstance(part, HostCall) for part in parts)
         used = [[x for x in _buffers(part) if x.role == "temporary"] for part in parts]
         self._temporaries, self.scratch_bytes = plan_arena(used)
-        self._bound_on_host: dict[Buffer, Extent] = {}
-        self._mailbox: Mailbox | None = None
+        self._bound_on_host: dict[Allocation, Extent] = {}
+        self._staging: StagingBuffer | None = None
         self._own_arena: Any = None
         # The addresses that the last call used, and the graphs captured with them.
         self._fixed: tuple[int, tuple[int, ...]] | None = None
@@ -73,29 +75,29 @@ class Executable:
         return partial(self._launch, dict(zip(self._bound, map(address_of, arrays), strict=True)), on_device)
 
     def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
-        cuda, mailbox, arena = cupy().cuda, self._mailbox_for(passed), self._arena()
+        cuda, staging, arena = cupy().cuda, self._staging_for(passed), self._arena()
         given = dict(zip((*self._bound, *self._passed), map(address_of, (*bound, *passed)), strict=True))
-        places = self._places(given, mailbox, arena.ptr)
+        places = self._places(given, staging, arena.ptr)
         seconds: dict[Action, list[float]] = {action: [] for action in self._by_action}
         for _ in range(PROFILE_RUNS):
-            mailbox.send(given)
+            staging.send(given)
             for action, parts in self._by_action.items():
                 start, end = cuda.Event(), cuda.Event()
                 start.record()
-                if not (isinstance(action, HostCall) and mailbox.has_fault()):
-                    self._queue(parts, places, mailbox)
+                if not (isinstance(action, HostCall) and staging.has_fault()):
+                    self._queue(parts, places, staging)
                 end.record()
                 end.synchronize()
                 seconds[action].append(cuda.get_elapsed_time(start, end) / 1000)
         return [Timing([action], median(times)) for action, times in seconds.items()]
 
     def _launch(
-        self, given: dict[Buffer, int], on_device: tuple[int, ...], passed: tuple[Array, ...]
+        self, given: dict[Allocation, int], on_device: tuple[int, ...], passed: tuple[Array, ...]
     ) -> bool:
         given.update(zip(self._passed, map(address_of, passed), strict=True))
-        mailbox, arena = self._mailbox_for(passed), self._arena()
-        if self._replays or self._checks or mailbox.places:
-            mailbox.send(given)
+        staging, arena = self._staging_for(passed), self._arena()
+        if self._replays or self._checks or staging.places:
+            staging.send(given)
         # Capturing pays only if the arrays stay where they are, so it waits until they have done so once.
         is_steady = self._replays and self._fixed == (arena.ptr, on_device)
         if not is_steady:
@@ -103,25 +105,25 @@ class Executable:
         places = None
         for number, run in enumerate(self._runs):
             if number not in self._graphs:
-                places = places or self._places(given, mailbox, arena.ptr)
+                places = places or self._places(given, staging, arena.ptr)
                 calls_back = isinstance(run[0], HostCall)
-                if calls_back and self._checks and mailbox.has_fault():
+                if calls_back and self._checks and staging.has_fault():
                     return True
                 if calls_back or not is_steady:
-                    self._queue(run, places, mailbox)
+                    self._queue(run, places, staging)
                     continue
-                self._graphs[number] = self._captured(run, places, mailbox)
+                self._graphs[number] = self._captured(run, places, staging)
             self._graphs[number].launch()
-        if (self._checks or mailbox.has_results) and mailbox.has_fault():
+        if (self._checks or staging.has_results) and staging.has_fault():
             return True
-        mailbox.deliver(given)
+        staging.deliver(given)
         return False
 
-    def _mailbox_for(self, passed: tuple[Array, ...]) -> Mailbox:
+    def _staging_for(self, passed: tuple[Array, ...]) -> StagingBuffer:
         """Which arrays are on the host, and their strides, are the same in every call."""
-        if self._mailbox is None:
-            self._mailbox = Mailbox(self._bound_on_host | _extents(self._passed, passed), self._moving)
-        return self._mailbox
+        if self._staging is None:
+            self._staging = StagingBuffer(self._bound_on_host | _extents(self._passed, passed), self._moving)
+        return self._staging
 
     def _arena(self) -> Any:
         global _shared_arena
@@ -136,24 +138,24 @@ class Executable:
             _shared_arena = allocate(self.scratch_bytes)
         return _shared_arena
 
-    def _places(self, given: Addresses, mailbox: Mailbox, arena: int) -> Addresses:
+    def _places(self, given: Addresses, staging: StagingBuffer, arena: int) -> Addresses:
         """Where each buffer is on the GPU."""
-        return {**given, **mailbox.places, **{x: arena + start for x, start in self._temporaries.items()}}
+        return {**given, **staging.places, **{x: arena + start for x, start in self._temporaries.items()}}
 
-    def _captured(self, parts: Sequence[_Part], places: Addresses, mailbox: Mailbox) -> Any:
+    def _captured(self, parts: Sequence[_Part], places: Addresses, staging: StagingBuffer) -> Any:
         with cupy().cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
-                self._queue(parts, places, mailbox)
+                self._queue(parts, places, staging)
             finally:
                 graph = stream.end_capture()
         return graph
 
-    def _queue(self, parts: Sequence[_Part], places: Addresses, mailbox: Mailbox) -> None:
+    def _queue(self, parts: Sequence[_Part], places: Addresses, staging: StagingBuffer) -> None:
         for part in parts:
             if isinstance(part, _GridCall):
-                addresses = [mailbox.entries.get(buffer) or places[buffer] for buffer in part.buffers]
-                self._code[part.grid].launch([mailbox.flag, *addresses])
+                addresses = [staging.entries.get(buffer) or places[buffer] for buffer in part.buffers]
+                self._code[part.grid].launch([staging.flag, *addresses])
             elif isinstance(part, Gemm):
                 assert self._cublas is not None
                 self._cublas.multiply(part, places)
@@ -161,7 +163,7 @@ class Executable:
                 _call_back(part, places)
 
 
-def _parts(actions: Sequence[Action], moving: set[Buffer]) -> Iterator[list[_Part]]:
+def _parts(actions: Sequence[Action], moving: set[Allocation]) -> Iterator[list[_Part]]:
     """Each action's launches. Those after a check look at its flag first: its indices may be out of range."""
     guarded = False
     for action in actions:
@@ -174,12 +176,12 @@ def _parts(actions: Sequence[Action], moving: set[Buffer]) -> Iterator[list[_Par
         guarded = guarded or action.may_raise
 
 
-def _extents(buffers: Sequence[Buffer], arrays: Sequence[Array]) -> dict[Buffer, Extent]:
+def _extents(buffers: Sequence[Allocation], arrays: Sequence[Array]) -> dict[Allocation, Extent]:
     """Of the arrays that are on the host."""
     return {x: Extent.of(y) for x, y in zip(buffers, arrays, strict=True) if isinstance(y, np.ndarray)}
 
 
-def _buffers(part: _Part) -> list[Buffer]:
+def _buffers(part: _Part) -> list[Allocation]:
     if isinstance(part, _GridCall):
         return part.buffers
     if isinstance(part, Gemm):

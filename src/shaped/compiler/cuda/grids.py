@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from shaped.compiler.codegen.builder import I32, I64, POINTER, VOID, Function, Index, Module, Type, Value
+from shaped.compiler.codegen.builder import I32, I64, POINTER, VOID, Function, Index, IRModule, IRValue, Type
 from shaped.compiler.codegen.builder import as_value as number
 from shaped.compiler.codegen.points import Point, Reducer
 from shaped.compiler.codegen.symbol import Symbol, memory_type
 from shaped.compiler.cuda.libdevice import DeviceFunction
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Nest
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation, Nest
 from shaped.core.device import numpy_dtype
 
 BLOCK = 256
@@ -25,7 +25,7 @@ FAN_IN = 16
 # An f32 accumulator takes at most this many terms. Longer sums run in f64.
 LONGEST_PLAIN_SUM = 512
 
-_SHARED = Value(POINTER, "addrspacecast (ptr addrspace(3) @partials to ptr)")
+_SHARED = IRValue(POINTER, "addrspacecast (ptr addrspace(3) @partials to ptr)")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Grid:
     may_raise: bool
 
     @classmethod
-    def plan(cls, kernel: Kernel, indirect: Collection[Buffer], guarded: bool) -> tuple[Grid, list[Buffer]]:
+    def plan(
+        cls, kernel: LoopKernel, indirect: Collection[Allocation], guarded: bool
+    ) -> tuple[Grid, list[Allocation]]:
         steps = kernel.nest.steps
         buffers = list(dict.fromkeys(step.buffer for step in steps if step.buffer))
         grid = cls(
@@ -83,7 +85,7 @@ class Grid:
         return -(-self.results // self.results_per_block)
 
 
-def team_of(kernel: Kernel) -> tuple[int, bool]:
+def team_of(kernel: LoopKernel) -> tuple[int, bool]:
     """How many threads share one result, and whether it is they that should read neighbouring elements."""
     nest, kept = kernel.nest, kernel.kept
     results, depth = math.prod(nest.extents[:kept]), math.prod(nest.extents[kept:])
@@ -99,9 +101,9 @@ def team_of(kernel: Kernel) -> tuple[int, bool]:
     return min(max(wanted, WARP) if adjacent else wanted, _power_of_two(depth // 4), most), adjacent
 
 
-def module_of(grids: Sequence[Grid]) -> Module:
+def module_of(grids: Sequence[Grid]) -> IRModule:
     """Functions named `kernel0`, `kernel1` and so on."""
-    module = Module()
+    module = IRModule()
     module.declarations["partials"] = f"@partials = internal addrspace(3) global [{2 * BLOCK} x i64] undef"
     for position, grid in enumerate(grids):
         parameters = [POINTER] * (1 + len(grid.indirect))
@@ -158,10 +160,10 @@ class _Emitter:
             reducer.finish(point, total)
             point.store_all()
 
-    def _register(self, name: str) -> Value:
+    def _register(self, name: str) -> IRValue:
         return self.code.convert("zext", self.code.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", I32), I64)
 
-    def _coordinates(self, flat: Value, extents: Sequence[int]) -> list[Value]:
+    def _coordinates(self, flat: IRValue, extents: Sequence[int]) -> list[IRValue]:
         """A GPU divides 32-bit integers several times faster than 64-bit ones."""
         code = self.code
         if math.prod(extents) >= 1 << 31:
@@ -180,9 +182,9 @@ class _Emitter:
                     bases[slot], memory_type(numpy_dtype(step.dtype)), step.offset
                 )
             elif step.kind == "position":
-                addresses[position] = code.offset(Value(POINTER, "null"), "i8", step.offset)
+                addresses[position] = code.offset(IRValue(POINTER, "null"), "i8", step.offset)
 
-        def fault(failed: Value) -> None:
+        def fault(failed: IRValue) -> None:
             assert grid.may_raise
             with code.when(failed):
                 code.store(number(1), flag)
@@ -209,7 +211,7 @@ class _Emitter:
         stored = Type(memory_type(reducer.dtype))
         distance = 1 if grid.adjacent else grid.results_per_block
 
-        def combined(total: Symbol, own: Value, others: range) -> Value:
+        def combined(total: Symbol, own: IRValue, others: range) -> IRValue:
             for other in others:
                 bits = code.load(stored, code.offset(own, stored.scalar, other * distance))
                 total = total.call(reducer.function, total, total.lanes.from_memory(bits, total.dtype))

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from shaped.compiler.codegen.builder import Function, Index, Value, as_value
+from shaped.compiler.codegen.builder import Function, Index, IRValue, as_value
 from shaped.errors import DeviceError
 
 PREFIX = "__nv_"
@@ -13,17 +13,17 @@ PREFIX = "__nv_"
 class DeviceFunction(Function):
     """Calls libdevice where LLVM's NVPTX target has no instruction, or an inexact one."""
 
-    def binary(self, operation: str, left: Value, right: Index) -> Value:
+    def binary(self, operation: str, left: IRValue, right: Index) -> IRValue:
         if operation == "frem":
             return self._library("fmod", left, as_value(right, left.type))
         return super().binary(operation, left, right)
 
-    def intrinsic(self, name: str, *arguments: Value) -> Value:
+    def intrinsic(self, name: str, *arguments: IRValue) -> IRValue:
         if name in ("sin", "cos", "pow"):
             return self._library(name, *arguments)
         return super().intrinsic(name, *arguments)
 
-    def _library(self, name: str, *arguments: Value) -> Value:
+    def _library(self, name: str, *arguments: IRValue) -> IRValue:
         type = arguments[0].type
         return self.call(PREFIX + name + "f" * (type.scalar == "float"), type, *arguments)
 

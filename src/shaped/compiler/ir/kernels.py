@@ -9,11 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 from shaped.compiler.codegen.elementwise import cost
 from shaped.compiler.graph import Node
-from shaped.compiler.ir.nests import Buffer, Move, Nest, Sizes, Step
+from shaped.compiler.ir.instructions import Apply
+from shaped.compiler.ir.nests import Allocation, Move, Nest, Sizes, Step
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class LoopKernel:
     """A nest whose last `reduced` loops run in order, within each point of the independent, kept ones.
 
     At one point, every load happens before any store. A kernel that `may_raise` only reports that the eager
@@ -30,13 +31,15 @@ class Kernel:
         return len(self.nest.extents) - self.reduced
 
     @cached_property
-    def reads(self) -> set[Buffer]:
+    def reads(self) -> set[Allocation]:
         return {
-            step.buffer for step in self.nest.steps if step.buffer and (step.kind == "load" or step.params)
+            step.buffer
+            for step in self.nest.steps
+            if step.buffer and (step.kind == "load" or step.is_indirect)
         }
 
     @cached_property
-    def writes(self) -> set[Buffer]:
+    def writes(self) -> set[Allocation]:
         return {step.buffer for step in self.stores if step.buffer}
 
     @cached_property
@@ -60,13 +63,13 @@ class Kernel:
     def product(self) -> Step | None:
         return next((step for step in self.nest.steps if step.kind == "product"), None)
 
-    def accesses(self, buffer: Buffer) -> list[Step]:
+    def accesses(self, buffer: Allocation) -> list[Step]:
         return [step for step in self.nest.steps if step.buffer is buffer]
 
-    def with_steps(self, steps: Iterable[Step]) -> Kernel:
+    def with_steps(self, steps: Iterable[Step]) -> LoopKernel:
         return replace(self, nest=Nest(self.nest.extents, tuple(steps)))
 
-    def renamed(self, buffers: Mapping[Buffer, Buffer]) -> Kernel:
+    def renamed(self, buffers: Mapping[Allocation, Allocation]) -> LoopKernel:
         if buffers.keys().isdisjoint(self.reads | self.writes):
             return self
         steps = self.nest.steps
@@ -74,12 +77,12 @@ class Kernel:
             x._replace(buffer=buffers[x.buffer]) if x.buffer and x.buffer in buffers else x for x in steps
         )
 
-    def replaces(self, old: Buffer, new: Buffer) -> bool:
+    def replaces(self, old: Allocation, new: Allocation) -> bool:
         """Whether each element of `old` is read only where the same element of `new` is written."""
         (store,) = self.accesses(new)
         return all(same_place(step, store) for step in self.accesses(old))
 
-    def tidied(self) -> Kernel:
+    def tidied(self) -> LoopKernel:
         """With as few loops as possible: kept ones in the order of the first store, others as loads lie."""
         nest, strides = self.nest, self.stores[0].strides or ()
         kept = nest.joined(sorted(range(self.kept), key=lambda loop: -abs(strides[loop])))
@@ -93,7 +96,7 @@ class Kernel:
 class View(NamedTuple):
     """A buffer as an array."""
 
-    buffer: Buffer
+    buffer: Allocation
     shape: Sizes
     strides: Sizes
     offset: int = 0
@@ -109,23 +112,23 @@ class HostCall:
     may_raise = True
 
     @property
-    def reads(self) -> set[Buffer]:
+    def reads(self) -> set[Allocation]:
         return {view.buffer for view in self.inputs}
 
     @property
-    def writes(self) -> set[Buffer]:
+    def writes(self) -> set[Allocation]:
         return {self.output.buffer}
 
 
-Action: TypeAlias = Kernel | HostCall
+Action: TypeAlias = LoopKernel | HostCall
 
 
 def instructions(nest: Nest) -> int:
     """About how many instructions the arithmetic at one point takes."""
     return sum(
-        cost(step.op, step.params, tuple([nest.steps[each].dtype for each in step.operands]), step.dtype) or 0
+        cost(what.op, what.params, tuple([nest.steps[each].dtype for each in step.operands]), step.dtype) or 0
         for step in nest.steps
-        if step.op
+        if isinstance(what := step.instruction, Apply)
     )
 
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import mul
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from shaped.core.op import Op
+from shaped.compiler.ir.instructions import Clip, Instruction, Load, Position, Product, Reduce, Store
 from shaped.dtypes import DType
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -28,7 +28,7 @@ class Border(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
+class Allocation:
     """Room for `size` elements."""
 
     dtype: type[DType]
@@ -51,39 +51,35 @@ class Buffer:
 class Step(NamedTuple):
     """One instruction in the body of a nest. `operands` are positions of earlier steps.
 
-    - number: the constant whose bytes are `params[0]`.
-    - position: `offset` plus each loop's index times its stride. With parameters it serves the nest's
-      product, whose terms are 0 unless it is in `range(params[0])`, as it is for the share `params[1]` of
-      them. That holds only if the nest's last step loads a 0.
-    - load: the element of `buffer` at that position. With an operand, plus that operand times `params[0]`.
-    - store: writes operand 0 likewise, with an optional operand 1; it adds if `params[1]`.
-    - apply: the elementwise `op`.
-    - reduce: operand 0 combined over the reduced loops by NumPy's function named `params[0]`. With a
-      second parameter it is the running result, which is stored at every point.
-    - product: the sum of operand 0 times operand 1 over the reduced loops. With a parameter, the bits of
-      each operand are two bf16, and both products count.
+    A load, a store and a position have a place: `offset` plus each loop's index times its stride.
     """
 
-    kind: Literal["number", "position", "load", "store", "apply", "reduce", "product"]
+    instruction: Instruction
     dtype: type[DType]
     operands: Sizes = ()
-    op: Op | None = None
-    params: tuple[Any, ...] = ()
-    buffer: Buffer | None = None
+    buffer: Allocation | None = None
     offset: int = 0
     strides: Sizes | None = None
 
     @property
-    def is_indirect(self) -> bool:
-        return self.kind in ("load", "store") and bool(self.params)
+    def kind(self) -> str:
+        return self.instruction.kind
 
     @property
-    def is_clip(self) -> bool:
-        return self.kind == "position" and bool(self.params)
+    def is_indirect(self) -> bool:
+        return isinstance(self.instruction, Load | Store) and self.instruction.index_stride is not None
+
+    @property
+    def clip(self) -> Clip | None:
+        return self.instruction.clip if isinstance(self.instruction, Position) else None
 
     @property
     def is_running(self) -> bool:
-        return self.kind == "reduce" and len(self.params) > 1
+        return isinstance(self.instruction, Reduce) and self.instruction.running
+
+    @property
+    def in_pairs(self) -> bool:
+        return isinstance(self.instruction, Product) and self.instruction.in_pairs
 
 
 class Move(NamedTuple):
@@ -122,7 +118,7 @@ class Nest(NamedTuple):
         for step in self.steps:
             if (strides := step.strides) is not None:
                 offset = step.offset + sum([strides[loop] * index for loop, index in origin])
-                step = Step(*step[:6], offset, tuple([by and strides[loop] * by for _, loop, by in moves]))
+                step = Step(*step[:4], offset, tuple([by and strides[loop] * by for _, loop, by in moves]))
             steps.append(step)
         return Nest(tuple([move.extent for move in moves]), tuple(steps))
 
@@ -195,8 +191,8 @@ def dense_strides(extents: Sizes, order: Sequence[int]) -> Sizes:
     return tuple([by_loop.get(loop, 0) for loop in range(len(extents))])
 
 
-def load(buffer: Buffer, extents: Sizes, strides: Sizes) -> Nest:
-    return Nest(extents, (Step("load", buffer.dtype, buffer=buffer, strides=strides),))
+def load(buffer: Allocation, extents: Sizes, strides: Sizes) -> Nest:
+    return Nest(extents, (Step(Load(), buffer.dtype, buffer=buffer, strides=strides),))
 
 
 class Body:
@@ -211,7 +207,9 @@ class Body:
 
     def add(self, step: Step, renumbered: Sequence[int] | None = None) -> int:
         if renumbered is not None and step.operands:
-            step = Step(step.kind, step.dtype, tuple([renumbered[each] for each in step.operands]), *step[3:])
+            step = Step(
+                step.instruction, step.dtype, tuple([renumbered[each] for each in step.operands]), *step[3:]
+            )
         return self._positions.setdefault(step, len(self._positions))
 
     def extend(self, steps: Iterable[Step]) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shaped.compiler.ir.instructions import Apply
 from shaped.compiler.ir.nests import Nest, Sizes, Step
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.values import Emitter, Patches, number
@@ -35,7 +36,7 @@ def paired(out: Emitter, value: Nest, shape: Sizes, axis: int) -> Nest:
         return out.viewed(views.sliced, value, shape, box(positions))
 
     def pairs(first: Nest, second: Nest, count: int) -> Nest:
-        return out.combined([first, second], resized(shape, axis, count), Step("apply", f32, op=PAIR))
+        return out.combined([first, second], resized(shape, axis, count), Step(Apply(PAIR), f32))
 
     boxes = [(box(range(whole)), pairs(part(range(0, 2 * whole, 2)), part(range(1, 2 * whole, 2)), whole))]
     if rest:

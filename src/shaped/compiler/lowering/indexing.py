@@ -1,6 +1,7 @@
 """Gather and scatter as indirect loads and stores. Their indices are known to be in range."""
 
 from shaped.compiler.graph import Node
+from shaped.compiler.ir.instructions import Load, Product, Store
 from shaped.compiler.ir.kernels import View
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
 from shaped.compiler.lowering import views
@@ -15,7 +16,7 @@ def gather(out: Emitter, node: Node, x: Nest, index: Nest) -> Nest:
     source = out.as_array(x, node.inputs[0].signature.shape)
     positions = out.viewed(views.broadcast, index, node.inputs[1].signature.shape, result.shape)
     extents, steps, place = _addressed(out, [positions], source, axis, result.shape)
-    return Nest(extents, (*steps, place._replace(kind="load", params=(source.strides[axis],))))
+    return Nest(extents, (*steps, place._replace(instruction=Load(source.strides[axis]))))
 
 
 def scatter(out: Emitter, node: Node, x: Nest, index: Nest, values: Nest) -> Nest:
@@ -29,7 +30,7 @@ def scatter(out: Emitter, node: Node, x: Nest, index: Nest, values: Nest) -> Nes
     operands = [out.viewed(views.permuted, each, shape, order) for each in (values, positions)]
     grid, strides = (tuple([sizes[other] for other in order]) for sizes in (shape, target.strides))
     extents, steps, place = _addressed(out, operands, target._replace(strides=strides), len(grid) - 1, grid)
-    nest = Nest(extents, (*steps, place._replace(kind="store", params=(target.strides[axis], add))))
+    nest = Nest(extents, (*steps, place._replace(instruction=Store(target.strides[axis], add))))
     out.kernel(nest, reduced=len(extents) - cuts(extents).index(shape[axis]))
     return loaded(target)
 
@@ -39,7 +40,8 @@ def _addressed(
 ) -> tuple[Sizes, list[Step], Step]:
     """Common loops, the operands' steps, and an access to `array` that lacks only its place on `axis`."""
     start = loaded(array._replace(shape=grid, strides=resized(array.strides, axis, 0)))
-    marked = start._replace(steps=(start.steps[0]._replace(kind="store"),))
-    nest = out.combined([*operands, marked], grid, Step("apply", array.buffer.dtype), [grid[-1]])
+    marked = start._replace(steps=(start.steps[0]._replace(instruction=Store()),))
+    # The last step only gathers the positions of the others.
+    nest = out.combined([*operands, marked], grid, Step(Product(), array.buffer.dtype), [grid[-1]])
     *steps, place, all_operands = nest.steps
     return nest.extents, steps, place._replace(operands=all_operands.operands[:-1])

@@ -7,6 +7,7 @@ from itertools import accumulate
 from shaped.compiler.backend import Backend
 from shaped.compiler.codegen.elementwise import cost
 from shaped.compiler.graph import Literal, Node
+from shaped.compiler.ir.instructions import Apply, Position
 from shaped.compiler.ir.kernels import HostCall, View, instructions
 from shaped.compiler.ir.nests import Nest, Step
 from shaped.compiler.lowering import indexing, reductions, views
@@ -139,13 +140,11 @@ class Lowering:
                 out.viewed(views.broadcast, *each, signature.shape)
                 for each in zip(values, shapes, strict=True)
             ]
-            return out.combined(
-                operands, signature.shape, Step("apply", signature.dtype, (), op, node.params)
-            )
+            return out.combined(operands, signature.shape, Step(Apply(op, node.params), signature.dtype))
         if op in _VIEWS:
             return out.viewed(_VIEWS[op], values[0], shapes[0], *node.params)
         if op is ops.IOTA:
-            return Nest(signature.shape, (Step("position", i64, strides=(1,)),))
+            return Nest(signature.shape, (Step(Position(), i64, strides=(1,)),))
         if op is GATHER:
             return indexing.gather(out, node, *values)
         if op is SCATTER:

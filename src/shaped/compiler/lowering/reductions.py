@@ -6,6 +6,7 @@ from itertools import compress
 
 from shaped.compiler.backend import Backend
 from shaped.compiler.graph import Node
+from shaped.compiler.ir.instructions import Apply, Product, Reduce, Store
 from shaped.compiler.ir.nests import Move, Nest, Sizes, Step, cuts, dense_strides
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.halves import paired
@@ -36,7 +37,7 @@ def reduce(out: Emitter, node: Node, value: Nest) -> Nest:
     order = (*[axis for axis in range(len(shape)) if axis not in axes], *axes)
     wide = accumulator(result.dtype)
     operand = _cast(out.viewed(views.permuted, value, shape, order), wide)
-    step = Step("reduce", wide, params=(COMBINERS[node.op],))
+    step = Step(Reduce(COMBINERS[node.op]), wide)
     nest, kept = _reducing(out, [operand], tuple([shape[axis] for axis in order]), step, result.size)
     return out.stored(_cast(nest, result.dtype), nest.memory_order(range(kept)), len(nest.extents) - kept)
 
@@ -48,9 +49,9 @@ def running_sum(out: Emitter, node: Node, value: Nest) -> Nest:
     source, target = out.as_array(value, shape), dense_view(dtype, shape, axis_order(value, shape))
     load, store = loaded(source).steps[0], loaded(target).steps[0]
     terms = _cast(Nest(shape, (load,)), accumulator(dtype)).steps
-    total = Step("reduce", accumulator(dtype), (len(terms) - 1,), params=("add", "running"))
+    total = Step(Reduce("add", running=True), accumulator(dtype), (len(terms) - 1,))
     steps = _cast(Nest(shape, (*terms, total)), dtype).steps
-    nest = Nest(shape, (*steps, store._replace(kind="store", operands=(len(steps) - 1,))))
+    nest = Nest(shape, (*steps, store._replace(instruction=Store(), operands=(len(steps) - 1,))))
     out.kernel(nest.reordered(sorted(range(len(shape)), key=lambda each: each == axis)), reduced=1)
     return loaded(target)
 
@@ -74,16 +75,16 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
             for value, own, places in zip(operands, labels, axes, strict=True)
         ]
 
-    def product(operands: Sequence[Nest], *params: str) -> tuple[Nest, int, int | None]:
+    def product(operands: Sequence[Nest], in_pairs: bool = False) -> tuple[Nest, int, int | None]:
         """The nest, its number of kept loops, and the one of them that tiles want innermost."""
         nest, kept = _reducing(
-            out, spread(operands), sizes_of(order), Step("product", wide, params=params), result.size
+            out, spread(operands), sizes_of(order), Step(Product(in_pairs), wide), result.size
         )
         in_memory = all(each.is_load for each in operands)
         return nest, kept, backend.product_layout(nest, len(nest.extents) - kept) if in_memory else None
 
     if math.prod(sizes_of(summed)) == 1:
-        return out.combined(spread(values), sizes_of(order), Step("apply", result.dtype, op=MUL))
+        return out.combined(spread(values), sizes_of(order), Step(Apply(MUL), result.dtype))
     nest, kept, innermost = product(values)
     longest = max(summed, key=sizes.__getitem__)
     if (
@@ -97,7 +98,7 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
             for value, own in zip(values, labels, strict=True)
         ]
         sizes[longest] = -(-sizes[longest] // 2)
-        nest, kept, innermost = product(copies, "pairs")
+        nest, kept, innermost = product(copies, in_pairs=True)
     elif wide is not result.dtype:
         nest, kept, innermost = product(
             [_cast(x, wide) if innermost is None else out.once(_widened, x) for x in values]
@@ -161,4 +162,4 @@ def _reducing(
 def _cast(nest: Nest, dtype: type[DType]) -> Nest:
     if nest.steps[-1].dtype is dtype:
         return nest
-    return Nest(nest.extents, (*nest.steps, Step("apply", dtype, (len(nest.steps) - 1,), CAST, (dtype,))))
+    return Nest(nest.extents, (*nest.steps, Step(Apply(CAST, (dtype,)), dtype, (len(nest.steps) - 1,))))

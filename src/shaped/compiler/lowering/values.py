@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shaped.compiler.ir.kernels import Action, Kernel, View
-from shaped.compiler.ir.nests import Border, Buffer, Move, Nest, Sizes, Step, cuts, dense_strides, load
+from shaped.compiler.ir.instructions import Load, Number, Store
+from shaped.compiler.ir.kernels import Action, LoopKernel, View
+from shaped.compiler.ir.nests import Allocation, Border, Move, Nest, Sizes, Step, cuts, dense_strides, load
 from shaped.compiler.lowering import views
 from shaped.core.device import numpy_dtype
 from shaped.dtypes import DType
@@ -19,19 +20,17 @@ from shaped.ops.views import Ranges
 
 def number(value: Any, dtype: type[DType], size: int) -> Nest:
     with np.errstate(over="ignore"):
-        return Nest(
-            (size,), (Step("number", dtype, params=(np.array(value, numpy_dtype(dtype)).tobytes(),)),)
-        )
+        return Nest((size,), (Step(Number(np.array(value, numpy_dtype(dtype)).tobytes()), dtype),))
 
 
 def loaded(view: View) -> Nest:
-    step = Step("load", view.buffer.dtype, buffer=view.buffer, offset=view.offset, strides=view.strides)
+    step = Step(Load(), view.buffer.dtype, buffer=view.buffer, offset=view.offset, strides=view.strides)
     return Nest(view.shape, (step,))
 
 
 def dense_view(dtype: type[DType], shape: Sizes, order: Sequence[int] | None = None) -> View:
     """A new buffer with its axes in `order`, outermost first; row-major by default."""
-    return View(Buffer(dtype, math.prod(shape)), shape, dense_strides(shape, order or range(len(shape))))
+    return View(Allocation(dtype, math.prod(shape)), shape, dense_strides(shape, order or range(len(shape))))
 
 
 def axis_order(nest: Nest, shape: Sizes) -> list[int] | None:
@@ -133,14 +132,16 @@ class Emitter:
 
     def kernel(self, nest: Nest, reduced: int = 0, may_raise: bool = False) -> None:
         if nest.size:
-            self.actions.append(Kernel(nest, reduced, may_raise, (self.line,) if self.line else ()).tidied())
+            self.actions.append(
+                LoopKernel(nest, reduced, may_raise, (self.line,) if self.line else ()).tidied()
+            )
 
     def stored(self, nest: Nest, order: Sequence[int], reduced: int = 0, may_raise: bool = False) -> Nest:
         """The value in a new buffer, with its kept loops in `order`."""
         kept = len(order)
-        buffer = Buffer(nest.steps[-1].dtype, math.prod(nest.extents[:kept]))
+        buffer = Allocation(nest.steps[-1].dtype, math.prod(nest.extents[:kept]))
         strides = dense_strides(nest.extents, order)
-        store = Step("store", buffer.dtype, (len(nest.steps) - 1,), buffer=buffer, strides=strides)
+        store = Step(Store(), buffer.dtype, (len(nest.steps) - 1,), buffer=buffer, strides=strides)
         self.kernel(Nest(nest.extents, (*nest.steps, store)), reduced, may_raise)
         return load(buffer, nest.extents[:kept], strides[:kept])
 
@@ -196,7 +197,7 @@ class Emitter:
         """Store a value at the places that the load `target` reads."""
         if not nest.size:
             return
-        place = target._replace(steps=(target.steps[0]._replace(kind="store"),))
+        place = target._replace(steps=(target.steps[0]._replace(instruction=Store()),))
         found = views.together([nest, place]) or views.together([self.row_major(nest), place])
         assert found is not None
         extents, body, (value, _) = found

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from shaped.compiler.ir.kernels import Action, Kernel
-from shaped.compiler.ir.nests import Body, Buffer
+from shaped.compiler.ir.kernels import Action, LoopKernel
+from shaped.compiler.ir.nests import Allocation, Body
 
 
 def drop_dead_stores(actions: Sequence[Action]) -> list[Action]:
-    read: set[Buffer] = set()
+    read: set[Allocation] = set()
     kept: list[Action] = []
     for action in reversed(actions):
-        if isinstance(action, Kernel) and not action.may_raise:
+        if isinstance(action, LoopKernel) and not action.may_raise:
             live = {buffer for buffer in action.writes if buffer.role != "temporary" or buffer in read}
             if not live:
                 continue
@@ -20,7 +20,7 @@ def drop_dead_stores(actions: Sequence[Action]) -> list[Action]:
     return kept[::-1]
 
 
-def keeping(kernel: Kernel, live: set[Buffer]) -> Kernel:
+def keeping(kernel: LoopKernel, live: set[Allocation]) -> LoopKernel:
     """The kernel with only the steps that its stores to `live` need."""
     steps = kernel.nest.steps
     needed = {position for position, step in enumerate(steps) if step.kind == "store" and step.buffer in live}

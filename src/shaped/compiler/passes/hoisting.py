@@ -7,8 +7,8 @@ early copy reads its part while that is in the cache.
 
 from collections.abc import Sequence
 
-from shaped.compiler.ir.kernels import Action, Kernel
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.kernels import Action, LoopKernel
+from shaped.compiler.ir.nests import Allocation
 
 # Checks often rest on a little index arithmetic, which has to move with them.
 _INDEX_KINDS = ("signed", "unsigned", "boolean")
@@ -18,16 +18,16 @@ FEWEST_PARTS = 4
 
 def hoist_small_work(actions: Sequence[Action]) -> list[Action]:
     """Expects state to be written only by the final copies, and each temporary to be read only when whole."""
-    wanted: set[Buffer] = set()
+    wanted: set[Allocation] = set()
     movable: set[Action] = set()
     for action in reversed(actions):
-        if isinstance(action, Kernel) and all(buffer.role != "state" for buffer in action.writes):
+        if isinstance(action, LoopKernel) and all(buffer.role != "state" for buffer in action.writes):
             feeds_check = any(buffer.dtype.kind in _INDEX_KINDS for buffer in action.writes & wanted)
             if action.may_raise or feeds_check:
                 wanted |= action.reads
             if action.may_raise or feeds_check or action.nest.size == 1 or _stacks(action):
                 movable.add(action)
-    written: dict[Buffer, int] = {}
+    written: dict[Allocation, int] = {}
     places: dict[Action, int] = {}
     for position, action in enumerate(actions):
         if action in movable:
@@ -37,7 +37,7 @@ def hoist_small_work(actions: Sequence[Action]) -> list[Action]:
     return sorted(actions, key=places.__getitem__)
 
 
-def _stacks(kernel: Kernel) -> bool:
+def _stacks(kernel: LoopKernel) -> bool:
     """Whether it copies from one temporary to a small part of another."""
     return (
         kernel.is_copy

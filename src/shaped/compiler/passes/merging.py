@@ -6,15 +6,17 @@ This is how a bias, an activation or a whole optimizer update becomes the end of
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from shaped.compiler.ir.kernels import Action, Kernel, same_place
-from shaped.compiler.ir.nests import Body, Buffer, Move, Nest, Step, cuts
+from shaped.compiler.ir.kernels import Action, LoopKernel, same_place
+from shaped.compiler.ir.nests import Allocation, Body, Move, Nest, Step, cuts
 
 # Past these, a kernel runs out of registers, and is unlikely to equal another one.
 MOST_STEPS = 128
 MOST_ACCESSES = 24
 
 
-def merge_kernels(actions: Sequence[Action], accepts: Callable[[Kernel, Kernel], bool]) -> list[Action]:
+def merge_kernels(
+    actions: Sequence[Action], accepts: Callable[[LoopKernel, LoopKernel], bool]
+) -> list[Action]:
     order = _Order(accepts)
     for action in actions:
         order.add(action)
@@ -24,21 +26,21 @@ def merge_kernels(actions: Sequence[Action], accepts: Callable[[Kernel, Kernel],
 class _Order:
     """Actions so far, with the last position at which each buffer is read and written."""
 
-    def __init__(self, accepts: Callable[[Kernel, Kernel], bool]) -> None:
+    def __init__(self, accepts: Callable[[LoopKernel, LoopKernel], bool]) -> None:
         self.actions: list[Action | None] = []
         self._accepts = accepts
-        self._read: dict[Buffer, int] = {}
-        self._written: dict[Buffer, int] = {}
+        self._read: dict[Allocation, int] = {}
+        self._written: dict[Allocation, int] = {}
         self._last_check = -1
         self._last_scalar = -1
 
     def add(self, action: Action) -> None:
-        while isinstance(action, Kernel) and not action.reduced and _can_merge(action):
+        while isinstance(action, LoopKernel) and not action.reduced and _can_merge(action):
             # The new kernel moves up to an earlier one, or else the earlier one moves down to it.
             earliest = self._last_conflict(action)
             for position in self._candidates(action):
                 first = self.actions[position]
-                if not isinstance(first, Kernel) or not _can_merge(first):
+                if not isinstance(first, LoopKernel) or not _can_merge(first):
                     continue
                 if position < earliest and (self._last_conflict(first, moving_down=True) > position):
                     continue
@@ -56,7 +58,7 @@ class _Order:
         self.actions.append(None)
         self._place(action, len(self.actions) - 1)
 
-    def _candidates(self, kernel: Kernel) -> list[int]:
+    def _candidates(self, kernel: LoopKernel) -> list[int]:
         """Producers of what the kernel reads, then others that read the same; the latest first."""
         producers, readers = (
             sorted({last[buffer] for buffer in kernel.reads if buffer in last}, reverse=True)
@@ -66,7 +68,7 @@ class _Order:
         others = [self._last_scalar] if kernel.nest.size == 1 else readers
         return producers + [position for position in others if position >= max(earliest, 0)]
 
-    def _last_conflict(self, kernel: Kernel, moving_down: bool = False) -> int:
+    def _last_conflict(self, kernel: LoopKernel, moving_down: bool = False) -> int:
         """The last position whose action cannot swap places with the kernel."""
         positions = [self._written.get(buffer, -1) for buffer in kernel.reads | kernel.writes]
         positions += [self._read.get(buffer, -1) for buffer in kernel.writes]
@@ -80,16 +82,16 @@ class _Order:
             last.update({buffer: max(position, last.get(buffer, -1)) for buffer in buffers})
         if action.may_raise:
             self._last_check = position
-        elif isinstance(action, Kernel) and action.nest.size == 1:
+        elif isinstance(action, LoopKernel) and action.nest.size == 1:
             self._last_scalar = max(position, self._last_scalar)
 
 
-def _can_merge(kernel: Kernel) -> bool:
+def _can_merge(kernel: LoopKernel) -> bool:
     """A check must end before its indices are used, and a scatter's stores have no fixed place."""
     return not kernel.may_raise and not kernel.is_ordered
 
 
-def _merged(first: Kernel, second: Kernel) -> Kernel | None:
+def _merged(first: LoopKernel, second: LoopKernel) -> LoopKernel | None:
     if math.prod(first.nest.extents[: first.kept]) != second.nest.size:
         return None
     if len(first.nest.steps) + len(second.nest.steps) > MOST_STEPS:
@@ -99,10 +101,10 @@ def _merged(first: Kernel, second: Kernel) -> Kernel | None:
     if not aligned or not steps or sum(step.strides is not None for step in steps) > MOST_ACCESSES:
         return None
     lines = tuple(dict.fromkeys(first.lines + second.lines))
-    return Kernel(Nest(aligned[0].extents, steps), first.reduced, lines=lines).tidied()
+    return LoopKernel(Nest(aligned[0].extents, steps), first.reduced, lines=lines).tidied()
 
 
-def _aligned(first: Kernel, second: Kernel) -> tuple[Nest, Nest] | None:
+def _aligned(first: LoopKernel, second: LoopKernel) -> tuple[Nest, Nest] | None:
     """Both nests under the same loops, matched up by how they walk a buffer that they share."""
     if second.nest.size == 1:
         return first.nest, second.nest.moved([Move(extent, by=0) for extent in first.nest.extents])
@@ -121,7 +123,7 @@ def _aligned(first: Kernel, second: Kernel) -> tuple[Nest, Nest] | None:
     return None
 
 
-def _walk(kernel: Kernel, step: Step) -> list[int] | None:
+def _walk(kernel: LoopKernel, step: Step) -> list[int] | None:
     """The kept loops in the order of an access's strides, if it has an element of its own at each point."""
     strides = step.strides
     if strides is None or step.is_indirect or not all(strides[: kernel.kept]) or any(strides[kernel.kept :]):
@@ -134,7 +136,7 @@ def _joined_steps(first: Nest, second: Nest) -> tuple[Step, ...] | None:
     if _clash(first.steps, second.steps) or _clash(second.steps, first.steps):
         return None
     body = Body()
-    stored: dict[Buffer | None, int] = {}
+    stored: dict[Allocation | None, int] = {}
     for steps in (first.steps, second.steps):
         renumbered: list[int] = []
         earlier = dict(stored)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shaped.compiler.ir.kernels import Kernel
-from shaped.compiler.ir.nests import Buffer, Nest, Sizes, Step, dense_strides
+from shaped.compiler.ir.instructions import Load, Store
+from shaped.compiler.ir.kernels import LoopKernel
+from shaped.compiler.ir.nests import Allocation, Nest, Sizes, Step, dense_strides
 from shaped.compiler.passes.dead_stores import keeping
 
 # With fewer multiply-adds than this, launches cost more than the work, and one fused kernel needs fewest.
@@ -20,7 +21,7 @@ LARGEST_SIDE = 2**31 - 1
 class Matrix(NamedTuple):
     """Row-major, or if `transposed` column-major, with `pitch` elements from one line to the next."""
 
-    buffer: Buffer
+    buffer: Allocation
     offset: int
     transposed: bool
     pitch: int
@@ -51,7 +52,7 @@ class Roles(NamedTuple):
     depth: list[int]
 
 
-def roles_of(kernel: Kernel) -> Roles | None:
+def roles_of(kernel: LoopKernel) -> Roles | None:
     """None unless this is a product of two loads that cuBLAS should take."""
     nest, product = kernel.nest, kernel.product
     if product is None or product.dtype.kind != "float" or nest.size < SMALLEST_PRODUCT:
@@ -75,12 +76,12 @@ def roles_of(kernel: Kernel) -> Roles | None:
     return roles if fits and roles.rows and roles.columns and roles.depth else None
 
 
-def as_gemm(kernel: Kernel, roles: Roles, moving: Collection[Buffer]) -> list[Kernel | Gemm]:
+def as_gemm(kernel: LoopKernel, roles: Roles, moving: Collection[Allocation]) -> list[LoopKernel | Gemm]:
     """The launches for a product. cuBLAS cannot reach `moving` buffers, whose addresses change under a graph."""
     nest, product = kernel.nest, kernel.product
     assert product is not None
     batch, rows, columns, depth = roles
-    copies: list[Kernel] = []
+    copies: list[LoopKernel] = []
 
     def operand(position: int, down: list[int], across: list[int]) -> Matrix:
         step = nest.steps[position]
@@ -90,8 +91,8 @@ def as_gemm(kernel: Kernel, roles: Roles, moving: Collection[Buffer]) -> list[Ke
         # The copy keeps the source's fastest side innermost, so that reads and writes both run along memory.
         sides = sorted((down, across), key=lambda side: -(abs((step.strides or ())[side[-1]]) or math.inf))
         dense, matrix = _dense(nest, step, batch, *sides)
-        copy = Nest(nest.extents, (step, dense._replace(kind="store", operands=(0,))))
-        copies.append(Kernel(copy.reordered([*batch, *down, *across]), lines=kernel.lines).tidied())
+        copy = Nest(nest.extents, (step, dense._replace(instruction=Store(), operands=(0,))))
+        copies.append(LoopKernel(copy.reordered([*batch, *down, *across]), lines=kernel.lines).tidied())
         return matrix if sides[0] is down else matrix.flipped()
 
     left, right = operand(product.operands[0], rows, depth), operand(product.operands[1], depth, columns)
@@ -105,8 +106,8 @@ def as_gemm(kernel: Kernel, roles: Roles, moving: Collection[Buffer]) -> list[Ke
 
 
 def _result(
-    kernel: Kernel, product: Step, roles: Roles, moving: Collection[Buffer]
-) -> tuple[Matrix, list[Kernel]]:
+    kernel: LoopKernel, product: Step, roles: Roles, moving: Collection[Allocation]
+) -> tuple[Matrix, list[LoopKernel]]:
     """Where cuBLAS writes, and the kernel that carries on from there, if any must."""
     nest, store = kernel.nest, kernel.stores[0]
     assert store.buffer is not None
@@ -132,8 +133,8 @@ def _dense(
 ) -> tuple[Step, Matrix]:
     """A new row-major temporary, as a load and as a matrix."""
     loops = [*batch, *down, *across]
-    buffer = Buffer(like.dtype, _count(nest, loops))
-    load = Step("load", like.dtype, buffer=buffer, strides=dense_strides(nest.extents, loops))
+    buffer = Allocation(like.dtype, _count(nest, loops))
+    load = Step(Load(), like.dtype, buffer=buffer, strides=dense_strides(nest.extents, loops))
     return load, Matrix(buffer, 0, False, _count(nest, across), _count(nest, down + across))
 
 

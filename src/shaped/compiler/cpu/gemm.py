@@ -1,4 +1,4 @@
-"""A product as register tiles, each followed by the kernel's other steps while it is still in the L1 cache."""
+"""A GEMM as register tiles, each followed by the fused epilogue while it is still in the L1 cache."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from shaped.compiler.codegen.builder import (
     POINTER,
     Function,
     Index,
+    IRValue,
     Type,
-    Value,
     as_value,
     constant,
 )
@@ -26,6 +26,7 @@ from shaped.compiler.cpu.loops import start
 from shaped.compiler.cpu.panels import Panels, advanced
 from shaped.compiler.cpu.tiles import Tile
 from shaped.compiler.cpu.tiling import Side, clips
+from shaped.compiler.ir.instructions import Load
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
@@ -39,14 +40,14 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Product:
+class TiledGemm:
     """A unit of the grid is one batch, and a block of `per_block` panels of the operand `blocked`.
 
     The block stays in the L2 cache while each panel of the other operand passes over it. Panels of
     the packed operand `prefetched` load while earlier ones are in use. So does the next tile of each of the
     epilogue's `streams`, which are positions among the steps.
 
-    If it `warms`, its addresses are followed by runs of memory to prefetch for others. Each is three words:
+    If it `prefetches_runs`, its addresses are followed by runs of memory to prefetch for others. Each is three words:
     an address, a number of tiles, and the bytes for each turn of those. A run of 0 tiles never ends.
     """
 
@@ -58,7 +59,7 @@ class Product:
     per_block: int
     prefetched: int | None
     streams: tuple[int, ...]
-    warms: bool = False
+    prefetches_runs: bool = False
 
     @property
     def turns(self) -> int:
@@ -82,7 +83,7 @@ class Product:
         batch = math.prod(self.nest.extents[loop] for loop in self.batch_loops)
         return batch * panels_of(self.nest, self.operands[self.blocked].side).blocks(self.per_block)
 
-    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+    def emit(self, code: Function, addresses: list[IRValue], begin: IRValue, end: IRValue) -> IRValue:
         first, _ = start(code, self.nest, addresses, self.kept, self.operands[1].side.loops[-1])
         emitter = _Emitter(self, first)
         code.each((begin, end, 1), emitter.unit)
@@ -100,13 +101,13 @@ def panels_of(nest: Nest, side: Side) -> Panels:
 class _Panel(NamedTuple):
     """Where an operand's panel starts: in memory, and in its loops."""
 
-    address: Value
+    address: IRValue
     indices: dict[int, Index]
     start: Index
 
 
 class _Emitter:
-    def __init__(self, product: Product, first: Point) -> None:
+    def __init__(self, product: TiledGemm, first: Point) -> None:
         self.product, self.first, self.code = product, first, first.code
         nest, (self.rows, self.columns) = product.nest, product.operands
         self.position = next(at for at, step in enumerate(nest.steps) if step.kind == "product")
@@ -128,7 +129,7 @@ class _Emitter:
         self.clips = clips(nest, product.kept, [side.loops[-1] for side, _ in product.operands])
         strides += [(nest.steps[at].strides or ())[product.kept :] for at in self.clips]
         self.depth = Nest(
-            depth, tuple([Step("load", nest.steps[0].dtype, strides=x) for x in strides])
+            depth, tuple([Step(Load(), nest.steps[0].dtype, strides=x) for x in strides])
         ).coalesced()
 
     def _strides(self, side: Side) -> Sizes:
@@ -159,7 +160,7 @@ class _Emitter:
 
             def tile(own: Index) -> None:
                 rows, columns = [panel(blocked, own), passing][:: 1 - 2 * blocked]
-                ahead = self._piece_of_run() if product.warms else None
+                ahead = self._piece_of_run() if product.prefetches_runs else None
                 if product.prefetched == blocked:
                     ahead = self._piece_of_panel(blocked, (rows, columns)[blocked], index)
                 elif product.prefetched is not None:
@@ -172,7 +173,7 @@ class _Emitter:
 
         code.each((0, self.panels[1 - blocked].count, 1), over_block)
 
-    def _piece_of_panel(self, which: int, panel: _Panel, number: Index) -> tuple[Value, Index]:
+    def _piece_of_panel(self, which: int, panel: _Panel, number: Index) -> tuple[IRValue, Index]:
         """Where a tile starts to prefetch, and its pace: those that share a panel each take a part of the next."""
         product, turns = self.product, self.depth.size
         size = turns * product.operands[which].side.tile * self.dtype.itemsize
@@ -184,8 +185,8 @@ class _Emitter:
         )
         return self.code.offset(panel.address, "i8", distance), pace
 
-    def _piece_of_run(self) -> tuple[Value, Value]:
-        """Where a tile starts to warm, and its pace. The run's words move on to the next tile."""
+    def _piece_of_run(self) -> tuple[IRValue, IRValue]:
+        """Where a tile starts to prefetch, and its pace. The run's words move on to the next tile."""
         code = self.code
         run = code.load(POINTER, self.run)
         counter, given_pace, following = (code.offset(run, "i64", word) for word in (1, 2, 3))
@@ -195,7 +196,7 @@ class _Emitter:
         code.store(code.select(code.compare("eq", left, 1), following, run), self.run)
         return ahead, pace
 
-    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: tuple[Value, Index] | None) -> None:
+    def _tile(self, point: Point, rows: _Panel, columns: _Panel, ahead: tuple[IRValue, Index] | None) -> None:
         row_stride = 1 if self.rows.packed else self._strides(self.rows.side)[self.rows.side.loops[-1]]
         singles, vectors, *places = self.depth.all_strides
         code, corner = self.code, point.at(rows.indices | columns.indices)
@@ -218,7 +219,7 @@ class _Emitter:
                 self.depth.extents,
                 (singles, vectors),
                 ahead is not None,
-                bool(self.product.nest.steps[self.position].params),
+                self.product.nest.steps[self.position].in_pairs,
                 tuple(counts),
             )
             code.invoke(tile, *starts, self.spill, *(ahead or (self.spill, 0)), *counts.values())

@@ -1,15 +1,15 @@
-"""An elementwise kernel whose loads lie across its stores, in squares that are turned in registers."""
+"""An elementwise kernel with transposed loads, as a blocked transpose in registers."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 
-from shaped.compiler.codegen.builder import BIT, Function, Index, Type, Value, as_value
+from shaped.compiler.codegen.builder import BIT, Function, Index, IRValue, Type, as_value
 from shaped.compiler.codegen.symbol import memory_type
 from shaped.compiler.cpu.loops import anonymous, start
 from shaped.compiler.cpu.transposition import Transposition
-from shaped.compiler.ir.kernels import Kernel
+from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Nest, Sizes
 from shaped.core.device import numpy_dtype
 
@@ -17,35 +17,35 @@ MOST_LANES = 16
 
 
 @dataclass(frozen=True)
-class Squares:
-    """The loads at `turned` are contiguous along the last loop but one. A unit is `lanes` turns of that loop."""
+class BlockedTranspose:
+    """The loads at `transposed` are contiguous along the last loop but one. A unit is `lanes` turns of that loop."""
 
     nest: Nest
-    turned: Sizes
+    transposed: Sizes
     lanes: int
 
     @classmethod
-    def plan(cls, kernel: Kernel, vector_bytes: int) -> Squares | None:
+    def plan(cls, kernel: LoopKernel, vector_bytes: int) -> BlockedTranspose | None:
         nest, last = kernel.nest, len(kernel.nest.extents) - 1
         if kernel.reduced or last < 1 or any(step.is_indirect for step in nest.steps):
             return None
-        turned = {
+        transposed = {
             at: x for at, x in enumerate(nest.steps) if x.buffer and x.strides and abs(x.strides[last]) > 1
         }
         shared = [
             x
             for x in range(last)
-            if all(y.kind == "load" and (y.strides or ())[x] == 1 for y in turned.values())
+            if all(y.kind == "load" and (y.strides or ())[x] == 1 for y in transposed.values())
         ]
-        if not turned or not shared:
+        if not transposed or not shared:
             return None
-        lanes = min(MOST_LANES, 8 * vector_bytes // max(step.dtype.bits for step in turned.values()))
+        lanes = min(MOST_LANES, 8 * vector_bytes // max(step.dtype.bits for step in transposed.values()))
         sides = nest.extents[shared[0]], nest.extents[last]
-        # The last square of a side overlaps the one before, which an update in place cannot do.
+        # The last block of a side overlaps the one before, which an update in place cannot do.
         if min(sides) < lanes or (kernel.reads & kernel.writes and any(side % lanes for side in sides)):
             return None
         order = sorted(range(last), key=lambda loop: loop == shared[0])
-        return cls(anonymous(nest).reordered([*order, last]), tuple(turned), lanes)
+        return cls(anonymous(nest).reordered([*order, last]), tuple(transposed), lanes)
 
     @property
     def accesses(self) -> int:
@@ -60,10 +60,10 @@ class Squares:
     def grid(self) -> int:
         return math.prod(self._units)
 
-    def emit(self, code: Function, addresses: list[Value], begin: Value, end: Value) -> Value:
+    def emit(self, code: Function, addresses: list[IRValue], begin: IRValue, end: IRValue) -> IRValue:
         (extents, steps), lanes, last = self.nest, self.lanes, len(self.nest.extents) - 1
         first, flag = start(code, self.nest, addresses, len(extents), last)
-        vectors = {at: Type(memory_type(numpy_dtype(steps[at].dtype)), lanes) for at in self.turned}
+        vectors = {at: Type(memory_type(numpy_dtype(steps[at].dtype)), lanes) for at in self.transposed}
         rooms = {at: code.reserve(vector.scalar, lanes * lanes) for at, vector in vectors.items()}
 
         def within(index: Index, loop: int) -> Index:
@@ -73,7 +73,7 @@ class Squares:
             *outer, band = code.unflatten(number, self._units)
             origin = first.at(dict(enumerate([*outer, within(code.scale(band, lanes), last - 1)])))
 
-            def square(column: Index) -> None:
+            def block(column: Index) -> None:
                 corner = origin.at({last: within(column, last)})
                 for at, vector in vectors.items():
                     stride = (steps[at].strides or ())[last]
@@ -90,7 +90,7 @@ class Squares:
 
                 code.each((0, lanes, 1), line)
 
-            code.each((0, extents[last], lanes), square)
+            code.each((0, extents[last], lanes), block)
 
         code.each((begin, end, 1), unit)
         return code.convert("trunc", code.load(Type("i8"), flag), BIT)

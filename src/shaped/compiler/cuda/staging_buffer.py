@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from shaped.compiler.cuda.device import cupy
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import aligned
 from shaped.core.device import Array
 
@@ -25,7 +25,7 @@ class Extent(NamedTuple):
         return cls(address_of(array) - low, high - low) if array.size else cls(0, 0)
 
 
-class Mailbox:
+class StagingBuffer:
     """The same block on the host and on the GPU.
 
     It holds, in order: the host arrays that are only read, the addresses of `moving` buffers, the fault flag,
@@ -33,10 +33,10 @@ class Mailbox:
     A graph's kernels have fixed parameters, so they look up here where this call's arguments and results are.
     """
 
-    def __init__(self, on_host: Mapping[Buffer, Extent], moving: Sequence[Buffer]) -> None:
+    def __init__(self, on_host: Mapping[Allocation, Extent], moving: Sequence[Allocation]) -> None:
         self._size = 0
         # For each host array: where its memory starts here, and its extent.
-        self._spans: dict[Buffer, tuple[int, int, int]] = {}
+        self._spans: dict[Allocation, tuple[int, int, int]] = {}
         self._place(on_host, ("input", "constant"))
         self._table = self._take(8 * len(moving))
         self._flag = self._take(8)
@@ -58,12 +58,12 @@ class Mailbox:
         start, self._size = self._size, self._size + aligned(count)
         return start
 
-    def _place(self, extents: Mapping[Buffer, Extent], roles: Collection[str]) -> None:
+    def _place(self, extents: Mapping[Allocation, Extent], roles: Collection[str]) -> None:
         for buffer, extent in extents.items():
             if buffer.role in roles:
                 self._spans[buffer] = (self._take(extent.length), *extent)
 
-    def send(self, addresses: Mapping[Buffer, int]) -> None:
+    def send(self, addresses: Mapping[Allocation, int]) -> None:
         """Queue the copy, with the flag cleared. `addresses` say where the arrays are, on either side."""
         for buffer in self._incoming:
             start, lead, length = self._spans[buffer]
@@ -84,7 +84,7 @@ class Mailbox:
     def has_results(self) -> bool:
         return bool(self._outgoing)
 
-    def deliver(self, addresses: Mapping[Buffer, int]) -> None:
+    def deliver(self, addresses: Mapping[Allocation, int]) -> None:
         """Copy what `has_fault` fetched to the host's arrays."""
         for buffer in self._outgoing:
             start, lead, length = self._spans[buffer]

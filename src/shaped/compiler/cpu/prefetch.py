@@ -1,4 +1,4 @@
-"""Has the products of a task bring into the cache what its later calls, and the next task's, will touch.
+"""Has the GEMMs of a task prefetch what its later calls, and the next task's, will touch.
 
 A product leaves the memory idle, and the short loops between products wait for nothing else.
 """
@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shaped.compiler.cpu.products import Product
+from shaped.compiler.cpu.gemm import TiledGemm
 from shaped.compiler.cpu.stages import Address, Call
-from shaped.compiler.ir.nests import Buffer
+from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import ALIGNMENT
 
 # Bytes for each turn of a tile, at least. A slower pace would have to start so early that data is lost again.
@@ -23,13 +23,13 @@ class Region(NamedTuple):
     size: int
 
 
-def with_warming(calls: Sequence[Call], tasks: int) -> list[Call]:
+def with_prefetches(calls: Sequence[Call], tasks: int) -> list[Call]:
     """The calls of a task, each region being fetched as late as the products before its first use allow."""
     cold = _first_touches(calls, tasks)
     carriers = {
         at: call.routine
         for at, call in enumerate(calls)
-        if isinstance(call.routine, Product) and call.routine.prefetched is None
+        if isinstance(call.routine, TiledGemm) and call.routine.prefetched is None
     }
     needed = sum(region.size for regions in cold for region in regions)
     if not carriers or not needed:
@@ -44,7 +44,8 @@ def with_warming(calls: Sequence[Call], tasks: int) -> list[Call]:
             if runs and not task:
                 idle = call.addresses[0], Address(None), Address(None)
                 result[at] = call._replace(
-                    routine=replace(carriers[at], warms=True), addresses=(*call.addresses, *runs, *idle)
+                    routine=replace(carriers[at], prefetches_runs=True),
+                    addresses=(*call.addresses, *runs, *idle),
                 )
             waiting += [Region(x._replace(offset=task * size), size) for x, size in reversed(cold[at])]
     return result
@@ -52,7 +53,7 @@ def with_warming(calls: Sequence[Call], tasks: int) -> list[Call]:
 
 def _first_touches(calls: Sequence[Call], tasks: int) -> list[list[Region]]:
     """For each call, the task's part of each buffer that it touches first, where that part is in one piece."""
-    seen: set[Buffer] = set()
+    seen: set[Allocation] = set()
     found: list[list[Region]] = []
     for call in calls:
         found.append([])
@@ -64,8 +65,8 @@ def _first_touches(calls: Sequence[Call], tasks: int) -> list[list[Region]]:
     return found
 
 
-def _runs(product: Product, waiting: deque[Region], pace: int) -> list[Address]:
-    """Take what the product has time for from `waiting`, ends first. See `Product.warms` for the words."""
+def _runs(product: TiledGemm, waiting: deque[Region], pace: int) -> list[Address]:
+    """Take what the product has time for from `waiting`, ends first. See `TiledGemm.prefetches_runs` for the words."""
     words, left, per_tile = list[Address](), product.tiles, product.turns * pace
     while waiting and left and len(words) < 3 * MOST_RUNS:
         start, size = waiting.popleft()
