@@ -44,9 +44,9 @@ def draw(folder):
     rows = [batch.tolist() for batch in sh.data.batches(sh.arange(8), batch_size=2)]
     saved = folder / "checkpoint"
     state = nn.PReLU(init=distributed.rank() + 1)
-    sh.io.save_checkpoint(saved, {"state": state})
+    sh.io.save_checkpoint(saved, {"state": state, "random": sh.default_generator})
     mask = sh.ones((100,)).dropout()
-    sh.io.load_checkpoint(saved, {"state": state})
+    sh.io.load_checkpoint(saved, {"state": state, "random": sh.default_generator})
     found = {
         "rows": sh.tensor(rows),
         "mask": mask,
