@@ -1,5 +1,6 @@
 """Element types. Each is a class, so that it can stand in `Tensor[f32, ...]`."""
 
+import math
 from typing import ClassVar, Literal, TypeAlias, final
 
 Kind: TypeAlias = Literal["float", "signed", "unsigned", "boolean"]
@@ -126,6 +127,7 @@ class boolean(DType):
 
 
 FLOATS: tuple[type[DType], ...] = (f16, bf16, f32, f64)
+HALVES: tuple[type[DType], ...] = (f16, bf16)
 INTEGERS: tuple[type[DType], ...] = (i8, i16, i32, i64, u8, u16, u32, u64)
 NUMBERS = FLOATS + INTEGERS
 BITS: tuple[type[DType], ...] = (*INTEGERS, boolean)
@@ -134,7 +136,12 @@ ALL: tuple[type[DType], ...] = (*NUMBERS, boolean)
 
 def accumulator(dtype: type[DType]) -> type[DType]:
     """The dtype in which arithmetic on `dtype` is carried out."""
-    return f32 if dtype in (f16, bf16) else dtype
+    return f32 if dtype in HALVES else dtype
+
+
+def total_dtype(dtype: type[DType]) -> type[DType]:
+    """The dtype of sums and products of many elements: booleans and narrow integers give i64."""
+    return dtype if dtype.kind == "float" or dtype.bits == 64 else i64
 
 
 def gradient_dtype(dtype: type[DType]) -> type[DType]:
@@ -147,6 +154,11 @@ def integer_range(dtype: type[DType]) -> tuple[int, int]:
     if dtype.kind == "signed":
         return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
     return 0, 1 if dtype is boolean else (1 << dtype.bits) - 1
+
+
+def value_range(dtype: type[DType]) -> tuple[float, float]:
+    """The least and greatest value of any dtype: for a float, the infinities."""
+    return (-math.inf, math.inf) if dtype.kind == "float" else integer_range(dtype)
 
 
 def largest_float(dtype: type[DType]) -> float:

@@ -231,6 +231,8 @@ class Tensor(Value, Generic[DT, *Dims]):
 
     __dlpack__ = exchange.to_capsule
     __array__ = exchange.as_array
+    __array_function__ = exchange.numpy_function
+    __index__ = exchange.as_index
     __repr__ = printing.describe
     __getitem__ = subscripts.index
 

@@ -11,6 +11,7 @@ import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
 import numpy as np
@@ -243,3 +244,33 @@ def test_it_takes_functions_and_classes():
 def test_it_does_not_load_mypy():
     program = "import sys, shaped; shaped.typechecked(lambda: 0)(); sys.exit('mypy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14 on")
+def test_lazy_annotations_may_name_what_comes_later_or_never():
+    source = """
+@sh.typechecked
+def run(batch: Later, x: Row, note: OnlyForCheckers = None) -> Row:
+    return x
+
+@sh.typechecked
+@dataclass
+class Later:
+    row: Row
+    note: OnlyForCheckers = None
+
+    def same(self) -> Later:
+        return self
+
+Row = sh.Tensor[sh.f32, sh.L[3]]
+"""
+    module = sys.modules.setdefault("lazily_annotated", ModuleType("lazily_annotated"))
+    vars(module).update(sh=sh, dataclass=dataclass)
+    exec(compile(source, "lazily_annotated", "exec", dont_inherit=True), vars(module))
+    batch = module.Later(sh.ones((3,))).same()
+    assert module.run(batch, batch.row) is batch.row
+    with pytest.raises(sh.ShapeError, match='argument "x" of "run"'):
+        module.run(batch, sh.ones((4,)))
+    batch.row = sh.ones((4,))
+    with pytest.raises(sh.ShapeError, match="item 'row'"):
+        module.run(batch, sh.ones((3,)))

@@ -1,10 +1,13 @@
 """The annotations of one function, and the calls that are known to meet them."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter
 from typing import Any, NamedTuple
+
+from typing_extensions import Format
 
 from shaped.contracts.forms import Demand, Form, satisfy
 from shaped.contracts.reading import read_form, resolve
@@ -35,7 +38,11 @@ class Contract:
         def read(subject: str, annotation: object) -> Form | None:
             return read_form(subject, resolve(subject, annotation, written.__globals__, local))
 
-        signature = inspect.signature(function)
+        if sys.version_info >= (3, 14):
+            # Annotations are lazy there, and one may name what exists only for type checkers.
+            signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        else:
+            signature = inspect.signature(function)
         self._positional: list[tuple[int, str, Form]] = []
         self._named: dict[str, Form | None] = {}
         self._more_positional: tuple[int, str, Form] | None = None

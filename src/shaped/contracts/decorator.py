@@ -6,6 +6,8 @@ from functools import cache, wraps
 from types import FrameType
 from typing import Any, TypeVar, cast
 
+from typing_extensions import Format, get_annotations
+
 from shaped.contracts.contract import Contract
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,7 +67,7 @@ def _checked(member: Any, local: dict[str, Any]) -> Any:
         and inspect.isfunction(written := inspect.unwrap(member))
     ):
         # The functions around it may hold large values, which are not worth keeping alive.
-        text = str(inspect.get_annotations(written))
+        text = str(get_annotations(written, format=Format.STRING))
         return _wrap(
             member, {name: value for name, value in local.items() if name in text and _is_type(value)}
         )

@@ -2,14 +2,13 @@
 
 import collections.abc
 import dataclasses
-import inspect
 import numbers
 import sys
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from typing_extensions import is_protocol, is_typeddict
+from typing_extensions import Format, get_annotations, is_protocol, is_typeddict
 
 from shaped.contracts.forms import (
     DTypeForm,
@@ -128,7 +127,7 @@ def _fields(subject: str, kind: type, arguments: tuple[Any, ...], within: tuple[
     parameters = getattr(kind, "__parameters__", ())
     module = getattr(sys.modules.get(kind.__module__), "__dict__", {})
     fields = []
-    for name, annotation in inspect.get_annotations(kind).items():
+    for name, annotation in get_annotations(kind, format=Format.FORWARDREF).items():
         try:
             hint = resolve(subject, annotation, module, {each.__name__: each for each in parameters})
         except TypeError:

@@ -2,7 +2,6 @@
 
 import math
 from array import ArrayType
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +16,7 @@ from shaped.dtypes import DType
 from shaped.errors import DTypeError, ShapeError, TraceError
 
 _BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in dtypes.ALL}
+_NUMBERS = frozenset({bool, int, float})
 
 
 def dtype_of(array: NDArray[Any]) -> type[DType]:
@@ -50,7 +50,7 @@ def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTen
     else:
         found = dtype_of(array)
     if dtype is None:
-        dtype = found if is_array or find_nested(data, _is_array) is not None else _python_default(found)
+        dtype = found if is_array or _holds_arrays(data) else _python_default(found)
     if dtype.kind != "float" and array.size and not (is_array and dtype in (found, dtypes.boolean)):
         _require_integers(array, dtype, truncates=is_array)
     with np.errstate(all="ignore"):
@@ -73,6 +73,12 @@ def _is_array(kind: type) -> bool:
     )
 
 
+def _holds_arrays(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return _is_array(type(data))
+
+
 def _unboxed(array: NDArray[Any]) -> NDArray[Any]:
     """Numbers that came as objects, as those of a DataFrame with a boolean or nullable column do."""
     if all(isinstance(each, int | float | np.number | np.bool_) for each in array.flat):
@@ -80,16 +86,14 @@ def _unboxed(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def find_nested(data: Any, wanted: Callable[[type], bool], depth: int = MAX_RANK) -> Any:
-    """An element of a wanted class within nested lists and tuples, or None."""
-    if not depth or not isinstance(data, list | tuple):
-        return None
-    kinds = set(map(type, data))
-    if any(map(wanted, kinds)):
-        return next(each for each in data if wanted(type(each)))
-    if any(issubclass(kind, list | tuple) for kind in kinds):
+def nested_tensor(data: Any, depth: int = MAX_RANK) -> Value | None:
+    """The first tensor within nested lists and tuples."""
+    if isinstance(data, Value):
+        return data
+    # Most sequences hold only numbers, which their types show quickly.
+    if depth and isinstance(data, list | tuple) and not _NUMBERS.issuperset(map(type, data)):
         for each in data:
-            if (found := find_nested(each, wanted, depth - 1)) is not None:
+            if (found := nested_tensor(each, depth - 1)) is not None:
                 return found
     return None
 

@@ -83,6 +83,8 @@ class Op(Rule):
     specialise: Callable[..., Kernel] | None = None
     # The cost of the kernel on `(result, *types, *params)`, in elements read. A large call is compiled.
     work: Callable[..., int] | None = None
+    # Its kernel is a user's, and so may read the user's variables.
+    foreign: bool = False
     alternatives: list[tuple[Callable[..., bool], Kernel]] = field(default_factory=list)
     plans: dict[tuple[Any, ...], Plan] = field(default_factory=dict)
 

@@ -14,13 +14,17 @@ MAX_RANK = 32
 MAX_ELEMENTS = 2**48
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Signature(TensorType):
     """All that is known of a tensor without its elements. Get one from `signature`."""
 
     shape: tuple[int, ...]
     device: Device
     size: int
+
+    def __repr__(self) -> str:
+        """Errors quote arguments, and rules see this in place of a tensor."""
+        return f"<tensor of {self.dtype} {self.shape}>"
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVarTuple
 from typing_extensions import TypeVar
 
 from shaped.core.device import Device
-from shaped.dtypes import DType, Float, Integer, f32, i64
+from shaped.dtypes import DType, Float, boolean, f32, i8, i16, i32, i64, u8, u16, u32, u64
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
 
 DT = TypeVar("DT", bound=DType)
 Dims = TypeVarTuple("Dims")
-Number = TypeVar("Number", bound=Float | Integer)
+Wide = TypeVar("Wide", bound=Float | i64 | u64)
 Target = TypeVar("Target", bound=DType)
 F32ByDefault = TypeVar("F32ByDefault", bound=DType, default=f32)
 I64ByDefault = TypeVar("I64ByDefault", bound=DType, default=i64)
 Inferred = TypeVar("Inferred", bound=DType, default=Any)
+
+# The dtypes whose sums and products are i64.
+Narrow = TypeVar("Narrow", bound=boolean | i8 | i16 | i32 | u8 | u16 | u32)
 
 TensorOf: TypeAlias = "Tensor[DT, *tuple[Any, ...]]"
 Operand: TypeAlias = "Tensor[DT, *tuple[Any, ...]] | float"

@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.checked import checked
+from shaped.core.composite import fused
 from shaped.core.dispatch import apply
+from shaped.core.scalar import TracedFloat
+from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Value
+from shaped.dtypes import accumulator
 from shaped.functional.annotations import DT, Dims, TensorOf
-from shaped.functional.operands import combined
+from shaped.functional.operands import combined, in_full_precision
 from shaped.ops import elementwise
 
 if TYPE_CHECKING:
@@ -213,17 +217,37 @@ def pow(x: Any, other: Any) -> Any:
     return _power(x, other)
 
 
+@fused()
+@in_full_precision
+def _power_or_root(x: AnyTensor, exponent: AnyTensor) -> AnyTensor:
+    is_root = exponent.abs() == 0.5
+    if exponent.requires_grad:
+        is_root = is_root & (x <= 0)
+    return is_root.where((exponent > 0).where(x.sqrt(), x.rsqrt()), apply(elementwise.POW, (x, exponent)))
+
+
 def _power(x: Any, exponent: Any) -> AnyTensor:
-    if type(exponent) in (int, float) and isinstance(x, Value):
-        kind = x._signature.dtype.kind
+    """A scalar exponent of 0.5 means the root, which differs from the power at -0 and -inf."""
+    if not isinstance(x, Value):
+        return combined(elementwise.POW, x, exponent)
+    like, base = x._signature, x._snapshot()
+    kind = like.dtype.kind
+    if kind == "float" and type(exponent) is TracedFloat:
+        wide = signature(accumulator(like.dtype), (), like.device)
+        return _power_or_root(base, elementwise.scalar_like("pow", exponent, wide))
+    if (
+        kind == "float"
+        and isinstance(exponent, Value)
+        and exponent._signature is signature(like.dtype, (), like.device)
+    ):
+        return _power_or_root(base, exponent._snapshot())
+    exponent = elementwise.plain_number(exponent)
+    if type(exponent) in (int, float):
         if exponent in _MULTIPLIED[kind]:
-            return apply(elementwise.POWI, (x._snapshot(),), int(exponent))
+            return apply(elementwise.POWI, (base,), int(exponent))
         if kind == "float" and exponent in (0.5, -0.5):
-            return apply(elementwise.SQRT if exponent > 0 else elementwise.RSQRT, (x._snapshot(),))
-    elif isinstance(x, Value) and x._signature.dtype.kind == "float":
-        is_one = not isinstance(exponent, Value) or exponent._signature.size == 1
-        return combined(elementwise.POW_OR_ROOT if is_one else elementwise.POW, x, exponent)
-    return combined(elementwise.POW, x, exponent)
+            return apply(elementwise.SQRT if exponent > 0 else elementwise.RSQRT, (base,))
+    return combined(elementwise.POW, base, exponent)
 
 
 @checked

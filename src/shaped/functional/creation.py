@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shaped.core.checked import checked, planned
-from shaped.core.conversion import constant, find_nested, from_data
+from shaped.core.conversion import constant, from_data, nested_tensor
 from shaped.core.device import Device, resolve
 from shaped.core.escapes import admit
 from shaped.core.signature import Signature, signature
@@ -49,8 +49,8 @@ def tensor(
     if isinstance(data, Value):
         made = cast(data._snapshot(), chosen or data._signature.dtype)
         made = made if device is None else to(made, device)
-    elif (first := find_nested(data, lambda kind: issubclass(kind, Value))) is not None:
-        place = first.device if device is None else resolve(device)
+    elif (first := nested_tensor(data)) is not None:
+        place = first._signature.device if device is None else resolve(device)
         parts = _with_tensors(data, place)
         made = _stacked(parts, signature(_stacked_type(parts, chosen).dtype, (), place))
     elif isinstance(data, float):

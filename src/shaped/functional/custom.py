@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,22 @@ from shaped.core.op import Derivative, Kernel, Op, Partial
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Value
 from shaped.errors import ShapeError
-from shaped.ops import contraction, elementwise, indexing, reduction, views
+from shaped.ops import chain_rule, contraction, elementwise, indexing, reduction, views
 from shaped.ops.elementwise import plain_number
 from shaped.shapes.requirements import require_dtype, require_sizes
 from shaped.shapes.types import TensorType
 
-_PRIMITIVES = {
-    each.name: each
-    for module in (contraction, elementwise, indexing, reduction, views)
-    for each in vars(module).values()
-    if isinstance(each, Op)
-}
+
+def _by_name(*modules: ModuleType) -> dict[str, Op]:
+    named: dict[str, Op] = {}
+    for module in modules:
+        for op in vars(module).values():
+            if isinstance(op, Op) and named.setdefault(op.name, op) is not op:
+                raise ValueError(f"two primitives are named {op.name!r}, so a kernel could reach only one")
+    return named
+
+
+_PRIMITIVES = _by_name(chain_rule, contraction, elementwise, indexing, reduction, views)
 
 
 class CustomOp:
@@ -82,7 +88,7 @@ def register_op(
     if elementwise and derivative is not None:
         partials = derivative if isinstance(derivative, tuple) else (derivative,)
         derivative = tuple([each and _zero_preserving(each) for each in partials])
-    op = Op(name, checked_rule, kernel, derivative=derivative, elementwise=elementwise)
+    op = Op(name, checked_rule, kernel, derivative=derivative, elementwise=elementwise, foreign=True)
     op.kernel = _guarded(op, kernel)
     op.may_raise = None if elementwise else lambda *_: True
     return CustomOp(op)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, MutableSequence, ValuesView
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shaped.autograd.transforms import note_read
-from shaped.core.conversion import adopt, dtype_of, from_data, require_values, to_numpy
+from shaped.core.conversion import adopt, dtype_of, from_data, nested_tensor, require_values, to_numpy
 from shaped.core.device import resolve
 from shaped.core.escapes import admit
 from shaped.core.modes import tracer
 from shaped.core.signature import signature
-from shaped.core.value import AnyTensor, Record, wrap
-from shaped.dtypes import DType, bf16
+from shaped.core.value import AnyTensor, Record, Value, wrap
+from shaped.dtypes import INTEGERS, DType, bf16
 from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, Place, TensorOf
 from shaped.functional.operands import signature_of
@@ -53,6 +54,34 @@ def as_array(x: AnyTensor, dtype: Any = None, copy: bool | None = None) -> NDArr
     """NumPy's `__array__` protocol. The result is read-only unless it is a copy."""
     note_read(x, "a conversion to a NumPy array")
     return np.array(to_numpy(x, "convert a tensor to an array"), dtype, copy=copy)
+
+
+def numpy_function(
+    x: AnyTensor, function: Callable[..., Any], types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """NumPy's `__array_function__` protocol: `np.mean(x)` is `np.mean(x.numpy())`, with bf16 as f32."""
+    if function in (np.shape, np.ndim, np.size):  # These need no elements, and so work under `jit`.
+        args = (np.broadcast_to(0, x.shape), *args[1:])
+        kwargs = {name: value for name, value in kwargs.items() if value is not x}
+    return function(*_as_arrays(args), **{name: _as_arrays(value) for name, value in kwargs.items()})
+
+
+def _as_arrays(data: Any) -> Any:
+    if isinstance(data, Value):
+        # NumPy would add bf16 up in bf16.
+        return np.asarray(data, np.float32 if data._signature.dtype is bf16 else None)
+    if isinstance(data, tuple | MutableSequence | ValuesView) and nested_tensor(list(data)) is not None:
+        return tuple(map(_as_arrays, data)) if isinstance(data, tuple) else list(map(_as_arrays, data))
+    return data
+
+
+def as_index(x: AnyTensor) -> int:
+    """The `__index__` protocol, as `range(n)` and `names[label]` use it."""
+    if x.shape or x.dtype not in INTEGERS:
+        raise DTypeError(
+            f"cannot use a tensor of {x.dtype} {x.shape} as an int: it needs an integer of rank 0"
+        )
+    return int(only_element(x, "use a tensor as an int"))
 
 
 def to_capsule(x: AnyTensor, **options: Any) -> Any:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from shaped.core.checked import planned
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.functional.annotations import DT, TensorOf
+from shaped.dtypes import DType
+from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
 from shaped.ops import reduction, views
 from shaped.ops.contraction import contract
+from shaped.ops.elementwise import cast
 from shaped.ops.views import Sizes
 from shaped.shapes import rules
 from shaped.shapes.equations import read_equation
@@ -25,15 +27,16 @@ class _Labelled(NamedTuple):
 
 
 @planned
-def _numbered(equation: str, *operands: Signature) -> tuple[list[Sizes], Sizes, Any]:
-    """The labels of the operands and of the result as numbers, and the size of each label."""
-    rules.einsum(equation, *operands)
+def _numbered(equation: str, *operands: Signature) -> tuple[list[Sizes], Sizes, Any, type[DType]]:
+    """The labels of the operands and of the result as numbers, the size of each label, and the result's dtype."""
+    dtype = rules.einsum(equation, *operands).dtype
     read = read_equation(equation, operands)
     number = list(read.sizes).index
     return (
         [tuple(map(number, each)) for each in read.inputs],
         tuple(map(number, read.output)),
         [*read.sizes.values()],
+        dtype,
     )
 
 
@@ -72,15 +75,23 @@ def _needed(terms: list[_Labelled], output: Sizes, *without: int) -> set[int]:
     return set(output).union(*[term.labels for i, term in enumerate(terms) if i not in without])
 
 
-def einsum(equation: str, *operands: TensorOf[DT]) -> TensorOf[DT]:
+@overload
+def einsum(equation: str, *operands: TensorOf[Wide]) -> TensorOf[Wide]: ...
+@overload
+def einsum(equation: str, *operands: TensorOf[Narrow]) -> TensorOf[Any]: ...
+@overload
+def einsum(equation: str, *operands: TensorOf[DT]) -> TensorOf[DT]: ...
+def einsum(equation: str, *operands: TensorOf[Any]) -> TensorOf[Any]:
     """Products summed over the labels that the result lacks. The cheapest pair is multiplied first.
+
+    Integers narrower than 64 bits give i64, unless the equation only moves elements.
 
     >>> a = sh.tensor([[1, 2], [3, 4]])
     >>> sh.einsum("ij,jk->ik", a, a).tolist(), sh.einsum("ii", a).item()
     ([[7, 10], [15, 22]], 5)
     """
-    inputs, output, sizes = _numbered(equation, *operands)
-    terms = [_distinct(x, labels, sizes) for x, labels in zip(operands, inputs, strict=True)]
+    inputs, output, sizes, dtype = _numbered(equation, *operands)
+    terms = [_distinct(cast(x, dtype), labels, sizes) for x, labels in zip(operands, inputs, strict=True)]
     terms = [_summed(term, _needed(terms, output, i)) for i, term in enumerate(terms)]
 
     def products(pair: tuple[int, int]) -> int:

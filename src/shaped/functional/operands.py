@@ -5,11 +5,13 @@ from functools import wraps
 from typing import Any, TypeVar
 from typing import cast as declare
 
+from shaped.core.composite import fused
+from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
-from shaped.core.signature import Signature
+from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Value
-from shaped.dtypes import accumulator
+from shaped.dtypes import HALVES, DType, accumulator, f32, total_dtype
 from shaped.errors import ShapeError
 from shaped.functional.annotations import Axes
 from shaped.ops.elementwise import cast, scalar_like
@@ -35,12 +37,35 @@ def mapped(op: Op, x: AnyTensor) -> AnyTensor:
 
 def combined(op: Op, x: Any, other: Any) -> AnyTensor:
     """An elementwise primitive of two operands, of which one may be a number."""
-    operands: tuple[Any, Any] = (x, other)
+    tensor: Any
     if not isinstance(x, Value):
-        operands = (scalar_like(op.name, x, signature_of(op.name, other)), other)
+        signature_of(op.name, other)
+        tensor, number = other, x
     elif not isinstance(other, Value):
-        operands = (x, scalar_like(op.name, other, x._signature))
-    return apply(op, operands)
+        tensor, number = x, other
+    else:
+        operands: tuple[Any, Any] = (x, other)
+        return apply(op, operands)
+    like: Signature = tensor._signature
+    if like.dtype in HALVES and not _holds(like.dtype, number):
+        wide = scalar_like(op.name, number, signature(f32, (), like.device))
+        return _with_wide_number(tensor, wide, op, tensor is x)
+    scalar = scalar_like(op.name, number, like)
+    return apply(op, (tensor, scalar) if tensor is x else (scalar, tensor))
+
+
+def _holds(dtype: type[DType], number: object) -> bool:
+    """Whether a number is known to lose nothing in a dtype."""
+    if type(number) is not int and type(number) is not float:
+        return False
+    return bool(constant(number, dtype)._data.item() == number)
+
+
+@fused()
+def _with_wide_number(x: AnyTensor, number: AnyTensor, op: Op, x_first: bool) -> AnyTensor:
+    """In f16, 1e-8 would be 0 and 100000 infinite. Only the result is rounded."""
+    wide = cast(x, f32)
+    return cast(apply(op, (wide, number) if x_first else (number, wide)), x.dtype)
 
 
 def as_tensor(call: str, operand: Any, like: Signature) -> AnyTensor:
@@ -80,6 +105,12 @@ def in_full_precision(function: F) -> F:
         return cast(function(*widened), dtype)
 
     return declare(F, call)
+
+
+def summable(x: AnyTensor) -> AnyTensor:
+    """`x` in the dtype of its sums and products."""
+    wide = total_dtype(x._signature.dtype)
+    return x if wide is x._signature.dtype else cast(x, wide)
 
 
 def each_axis(value: int | Sequence[int], rank: int) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from shaped.core.checked import checked, planned
 from shaped.core.composite import fused
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
+from shaped.dtypes import value_range
 from shaped.functional.annotations import DT, PerAxis, TensorOf
 from shaped.functional.operands import each_axis, in_full_precision
 from shaped.functional.reduction import average
@@ -61,12 +62,12 @@ def _windows(x: AnyTensor, slides: tuple[_Slide, ...], fill: float) -> tuple[Any
 
 @fused()
 def _greatest(x: AnyTensor, slides: tuple[_Slide, ...]) -> AnyTensor:
-    return reduction.maximum(*_windows(x, slides, -math.inf))
+    return reduction.maximum(*_windows(x, slides, value_range(x.dtype)[0]))
 
 
 @fused()
 def _least(x: AnyTensor, slides: tuple[_Slide, ...]) -> AnyTensor:
-    return reduction.minimum(*_windows(x, slides, math.inf))
+    return reduction.minimum(*_windows(x, slides, value_range(x.dtype)[1]))
 
 
 @fused()
@@ -92,7 +93,7 @@ def _binned(x: AnyTensor, axis: int, count: int, greatest: bool) -> AnyTensor:
     index = views.reshape(positions.minimum(end - 1), views.resized((1,) * x.ndim, axis, positions.size))
     bins = views.reshape(indexing.gather(x, index, axis), views.resized(x.shape, axis, count, longest))
     if greatest:
-        return reduction.maximum((positions < end).where(bins, -math.inf), (axis + 1,))
+        return reduction.maximum((positions < end).where(bins, value_range(x.dtype)[0]), (axis + 1,))
     return reduction.total(keep(positions < end, bins) / cast(end - start, x.dtype), (axis + 1,))
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any, overload
 
 from shaped.core.checked import checked, planned
 from shaped.core.composite import fused
 from shaped.core.dispatch import apply
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.functional.annotations import DT, TensorOf
+from shaped.dtypes import i64
+from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
+from shaped.functional.operands import summable
 from shaped.ops import views
 from shaped.ops.contraction import CONTRACT, PRODUCTS_PER_ELEMENT, contract, matmul_labels
 from shaped.ops.views import Sizes
@@ -24,8 +27,16 @@ def _operands(x: Signature, other: Signature) -> tuple[tuple[Sizes, Sizes] | Non
     return None if (left, right) == (x.shape, other.shape) else (left, right), labels
 
 
-def matmul(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]:
+@overload
+def matmul(x: TensorOf[Wide], other: TensorOf[Wide]) -> TensorOf[Wide]: ...
+@overload
+def matmul(x: TensorOf[Narrow], other: TensorOf[Narrow]) -> TensorOf[i64]: ...
+@overload
+def matmul(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]: ...
+def matmul(x: TensorOf[Any], other: TensorOf[Any]) -> TensorOf[Any]:
     """`x @ other`: `(..., M, K)` by `(..., K, N)` gives `(..., M, N)`. Vectors and batches follow NumPy.
+
+    Integers narrower than 64 bits give i64.
 
     >>> (sh.tensor([[1, 2], [3, 4]]) @ sh.tensor([10, 1])).tolist()
     [12, 34]
@@ -33,6 +44,8 @@ def matmul(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[DT]:
     shapes, labels = _operands(x, other)
     if shapes:
         x, other = views.reshape(x, shapes[0]), views.reshape(other, shapes[1])
+    if x._signature.dtype.kind != "float":
+        x, other = summable(x), summable(other)
     return apply(CONTRACT, (x, other), *labels)
 
 
@@ -58,12 +71,24 @@ def _linear(x: AnyTensor, weight: AnyTensor, bias: AnyTensor, labels: tuple[Size
     return contract(x, weight, *labels) + bias
 
 
+@overload
+def linear(
+    x: TensorOf[Wide], weight: TensorOf[Wide], bias: TensorOf[Wide] | None = None
+) -> TensorOf[Wide]: ...
+@overload
+def linear(
+    x: TensorOf[Narrow], weight: TensorOf[Narrow], bias: TensorOf[Narrow] | None = None
+) -> TensorOf[i64]: ...
+@overload
+def linear(x: TensorOf[DT], weight: TensorOf[DT], bias: TensorOf[DT] | None = None) -> TensorOf[DT]: ...
 @checked
-def linear(x: TensorOf[DT], weight: TensorOf[DT], bias: TensorOf[DT] | None = None) -> TensorOf[DT]:
+def linear(x: TensorOf[Any], weight: TensorOf[Any], bias: TensorOf[Any] | None = None) -> TensorOf[Any]:
     """`x @ weight.T + bias`: `(..., In)` with a weight of `(Out, In)` gives `(..., Out)`.
 
     >>> sh.linear(sh.ones((5, 3)), sh.ones((2, 3)), sh.ones((2,))).shape
     (5, 2)
     """
     labels = _labels(len(x._signature.shape))
+    if x._signature.dtype.kind != "float":
+        x, weight, bias = summable(x), summable(weight), None if bias is None else summable(bias)
     return contract(x, weight, *labels) if bias is None else _linear(x, weight, bias, labels)

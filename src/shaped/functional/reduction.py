@@ -14,9 +14,9 @@ from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import boolean, i64
-from shaped.functional.annotations import DT, Axes, Dims, Number, TensorOf
-from shaped.functional.operands import in_full_precision, sorted_axes
+from shaped.dtypes import boolean, i64, total_dtype
+from shaped.functional.annotations import DT, Axes, Dims, Narrow, TensorOf, Wide
+from shaped.functional.operands import in_full_precision, sorted_axes, summable
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast
 from shaped.ops.views import Sizes
@@ -38,33 +38,45 @@ def _count(x: AnyTensor, axes: Sizes) -> int:
     return math.prod([shape[axis] for axis in axes])
 
 
-def _countable(x: AnyTensor) -> AnyTensor:
-    return cast(x, i64) if x._signature.dtype is boolean else x
+@fused()
+def _in_i64(x: AnyTensor, op: Op, *params: object) -> AnyTensor:
+    """A large call makes no wide copy of `x`."""
+    return apply(op, (summable(x),), *params)
+
+
+def _accumulated(op: Op, x: AnyTensor, *params: object) -> AnyTensor:
+    dtype = x._signature.dtype
+    return apply(op, (x,), *params) if total_dtype(dtype) is dtype else _in_i64(x, op, *params)
 
 
 @overload
-def sum(x: TensorOf[Number], axis: Axes = None, keepdims: bool = False) -> TensorOf[Number]: ...
+def sum(x: TensorOf[Wide], axis: Axes = None, keepdims: bool = False) -> TensorOf[Wide]: ...
 @overload
-def sum(x: TensorOf[boolean], axis: Axes = None, keepdims: bool = False) -> TensorOf[i64]: ...
+def sum(x: TensorOf[Narrow], axis: Axes = None, keepdims: bool = False) -> TensorOf[i64]: ...
 @overload
 def sum(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]: ...
 def sum(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf[Any]:
-    """The sum, in the dtype of `x`. Booleans are counted in i64.
+    """The sum. That of booleans, or of integers narrower than 64 bits, is i64.
 
     >>> sh.tensor([[1, 2], [3, 4]]).sum(axis=0).tolist()
     [4, 6]
     """
-    axes = _axes("sum", x, axis)
-    return reduction.total(_countable(x), axes, bool(keepdims))
+    return _accumulated(reduction.SUM, x, _axes("sum", x, axis), bool(keepdims))
 
 
-def prod(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
-    """The product.
+@overload
+def prod(x: TensorOf[Wide], axis: Axes = None, keepdims: bool = False) -> TensorOf[Wide]: ...
+@overload
+def prod(x: TensorOf[Narrow], axis: Axes = None, keepdims: bool = False) -> TensorOf[i64]: ...
+@overload
+def prod(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]: ...
+def prod(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf[Any]:
+    """The product. That of integers narrower than 64 bits is i64.
 
     >>> sh.tensor([[1, 2], [3, 4]]).prod(axis=1).tolist()
     [2, 12]
     """
-    return reduction.product(x, _axes("prod", x, axis), bool(keepdims))
+    return _accumulated(reduction.PRODUCT, x, _axes("prod", x, axis), bool(keepdims))
 
 
 def mean(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
@@ -155,19 +167,19 @@ def all(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[
 
 
 @overload
-def cumsum(x: Tensor[Number, *Dims], axis: int) -> Tensor[Number, *Dims]: ...
+def cumsum(x: Tensor[Wide, *Dims], axis: int) -> Tensor[Wide, *Dims]: ...
 @overload
-def cumsum(x: Tensor[boolean, *Dims], axis: int) -> Tensor[i64, *Dims]: ...
+def cumsum(x: Tensor[Narrow, *Dims], axis: int) -> Tensor[i64, *Dims]: ...
 @overload
 def cumsum(x: Tensor[DT, *Dims], axis: int) -> Tensor[DT, *Dims]: ...
 @checked
 def cumsum(x: Tensor[Any, *Dims], axis: int) -> Tensor[Any, *Dims]:
-    """Running sums along an axis, in the dtype of `x`. Booleans are counted in i64.
+    """Running sums along an axis, in the dtype that `sum` gives.
 
     >>> sh.tensor([1, 2, 3]).cumsum(0).tolist()
     [1, 3, 6]
     """
-    return reduction.cumsum(_countable(x), axis % x.ndim)
+    return _accumulated(reduction.CUMSUM, x, axis % x.ndim)
 
 
 @fused()

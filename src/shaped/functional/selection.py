@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
 from shaped.core.dispatch import apply
 from shaped.core.signature import signature
 from shaped.core.value import Value
-from shaped.dtypes import boolean, integer_range
+from shaped.dtypes import boolean, value_range
 from shaped.functional.annotations import DT, Dims, Inferred, Operand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
 from shaped.ops.elementwise import CLAMP, WHERE
@@ -54,7 +54,7 @@ def clamp(
     [0, 1, 2]
     """
     like = x._signature
-    widest: Any = (-float("inf"), float("inf")) if like.dtype.kind == "float" else integer_range(like.dtype)
+    widest = value_range(like.dtype)
     low = as_tensor("clamp", widest[0] if min is None else min, like)
     high = as_tensor("clamp", widest[1] if max is None else max, like)
     return apply(CLAMP, (x, low, high))

@@ -108,12 +108,10 @@ def _dividing(function: str) -> Kernel:
 def _power(xp: Any, x: Array, y: Array) -> Array:
     if y.dtype.kind == "i" and xp.any(y < 0):
         raise ValueError("cannot raise integers to a negative power: convert to a float with to_dtype")
+    if isinstance(y, np.ndarray) and y.dtype.kind == "f" and (halves := y == 0.5).any():
+        # In some layouts NumPy takes a root for this power, and the two differ at -0 and -inf.
+        x = np.where(halves & ((x == 0) | (x == -math.inf)), np.abs(x), x)
     return xp.power(x, y)
-
-
-def _power_or_root(xp: Any, x: Array, y: Array) -> Array:
-    root = xp.sqrt(x)
-    return xp.where(xp.abs(y) == 0.5, xp.where(y > 0, root, 1 / root), xp.power(x, y))
 
 
 def _small_power(xp: Any, x: Array, exponent: int) -> Array:
@@ -234,8 +232,6 @@ POW = _elementwise(
     ),
     lambda x, y: y.dtype.kind == "signed",
 )
-# For one exponent that is not known yet. As a number, 0.5 means a root, which differs from `pow` at -0 and -inf.
-POW_OR_ROOT = _elementwise("pow", _power_or_root, POW.derivative)
 # For small exponents other than 0, where multiplying is both faster and as exact.
 POWI = _elementwise("powi", _small_power, lambda grad, out, x, n: times(grad, x ** (n - 1) * n))
 MAXIMUM = _elementwise(

@@ -30,6 +30,11 @@ def refusal(call: str, cause: str, *tensors: TensorType) -> ShapeError:
     return ShapeError(f"cannot apply {call} to {' and '.join(show(x.shape) for x in tensors)}: {cause}")
 
 
+def kind_of(value: object) -> str:
+    """What an error calls an argument of the wrong class. A rule sees a tensor's type in place of the tensor."""
+    return "a tensor" if isinstance(value, TensorType) else type(value).__name__
+
+
 def require_tensor(call: str, x: object, allowed: Allowed = dtypes.ALL) -> TensorType:
     """`x`, if it is a tensor of one of the allowed dtypes."""
     if not isinstance(x, TensorType):
@@ -66,7 +71,8 @@ def require_dtype(call: str, dtype: object, allowed: Allowed = dtypes.ALL) -> ty
 def require_number(call: str, value: object) -> None:
     if not isinstance(value, int | float | Symbolic):
         advice = "; make a tensor with shaped.tensor" if hasattr(value, "__len__") else ""
-        raise TypeError(f"cannot call {call} with {type(value).__name__} in place of a number{advice}")
+        advice = "; read it with item()" if isinstance(value, TensorType) else advice
+        raise TypeError(f"cannot call {call} with {kind_of(value)} in place of a number{advice}")
 
 
 def require_fit(call: str, value: object, dtype: type[DType]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +15,7 @@ from shaped.compiler.ir.instructions import Apply, Load, Number, Reduce, Store
 from shaped.compiler.ir.nests import Step
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
-from shaped.dtypes import integer_range
+from shaped.dtypes import value_range
 
 # Lanes at most this far apart are read with one wide load and a shuffle.
 NEAR = 2
@@ -169,8 +168,7 @@ class Reducer:
             self.dtype = np.dtype(np.float64)
 
     def identity(self, lanes: Lanes) -> Symbol:
-        floats = self.step.dtype.kind == "float"
-        least, greatest = (-math.inf, math.inf) if floats else integer_range(self.step.dtype)
+        least, greatest = value_range(self.step.dtype)
         by_function = {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}
         return lanes.constant(by_function[self.function], self.dtype)
 

@@ -1,6 +1,7 @@
 """The rule of attention."""
 
 from shaped.dtypes import FLOATS, boolean
+from shaped.errors import DTypeError
 from shaped.shapes.broadcasting import broadcast_freely, require_stretch
 from shaped.shapes.dims import differ, show
 from shaped.shapes.requirements import (
@@ -16,6 +17,15 @@ from shaped.shapes.requirements import (
 from shaped.shapes.types import TensorType
 
 _CALL = "scaled_dot_product_attention"
+
+
+def require_mask(call: str, query: TensorType, mask: TensorType, conversion: str) -> None:
+    """Refuse a mask that is neither boolean nor a bias. A tokenizer's mask, as a float, would hide nothing."""
+    if require_tensor(call, mask).dtype not in (boolean, query.dtype):
+        raise DTypeError(
+            f"cannot apply {call} to {query.dtype} with a mask of {mask.dtype}: pass `{conversion}` for a mask "
+            f"that is 1 where a query may attend; only a bias to add to the scores should be {query.dtype}"
+        )
 
 
 def _shared_heads(query: TensorType, x: TensorType) -> TensorType:
@@ -51,8 +61,7 @@ def scaled_dot_product_attention(
         key, value = _shared_heads(query, key), _shared_heads(query, value)
     batch = broadcast_freely(attempt, query.shape[:-2], key.shape[:-2])
     if attn_mask is not None:
-        if require_tensor(_CALL, attn_mask).dtype is not boolean:
-            require_alike(_CALL, FLOATS, query, attn_mask)
+        require_mask(_CALL, query, attn_mask, "mask != 0")
         require_stretch(_CALL, "the mask", attn_mask, (*batch, query.shape[-2], key.shape[-2]), query)
     return TensorType(
         dtype, (*broadcast_freely(attempt, batch, value.shape[:-2]), query.shape[-2], value.shape[-1])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from shaped.dtypes import FLOATS
+from shaped.dtypes import FLOATS, NUMBERS
 from shaped.shapes.dims import Dims
 from shaped.shapes.requirements import below, refusal, require_rank, require_tensor
 from shaped.shapes.types import TensorType
@@ -10,7 +10,7 @@ from shaped.shapes.windows import PerAxis, per_axis, span, window_count
 
 
 def _space(call: str, rank: int, x: TensorType) -> Dims:
-    require_rank(call, require_tensor(call, x, FLOATS), rank + 1, rank + 2)
+    require_rank(call, require_tensor(call, x, FLOATS if "avg" in call else NUMBERS), rank + 1, rank + 2)
     if 0 in x.shape[-rank:]:
         raise refusal(call, "a spatial axis is empty", x)
     return x.shape[-rank:]

@@ -1,6 +1,6 @@
 """Rules of the matrix products."""
 
-from shaped.dtypes import NUMBERS
+from shaped.dtypes import NUMBERS, total_dtype
 from shaped.errors import ShapeError
 from shaped.shapes.broadcasting import broadcast_freely
 from shaped.shapes.dims import differ, show
@@ -10,7 +10,7 @@ from shaped.shapes.types import TensorType
 
 
 def matmul(x: TensorType, other: TensorType) -> TensorType:
-    dtype = require_alike("matmul", NUMBERS, x, require_tensor("matmul", other))
+    dtype = total_dtype(require_alike("matmul", NUMBERS, x, require_tensor("matmul", other)))
     left, right = x.shape, other.shape
     attempt = f"multiply {show(left)} by {show(right)}"
     if not left or not right:
@@ -23,7 +23,7 @@ def matmul(x: TensorType, other: TensorType) -> TensorType:
 
 def linear(x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
     require_alike("linear", NUMBERS, weight)
-    dtype = require_alike("linear", NUMBERS, x, weight, bias)
+    dtype = total_dtype(require_alike("linear", NUMBERS, x, weight, bias))
     require_rank("linear", x, 1)
     require_rank("linear", weight, 2, 2)
     outputs, inputs = weight.shape
@@ -36,5 +36,7 @@ def linear(x: TensorType, weight: TensorType, bias: TensorType | None = None) ->
 
 def einsum(equation: str, *operands: TensorType) -> TensorType:
     tensors = [require_tensor("einsum", each) for each in operands]
-    shape = read_equation(equation, tensors).shape
-    return TensorType(require_alike("einsum", NUMBERS, *tensors), shape)
+    read = read_equation(equation, tensors)
+    dtype = require_alike("einsum", NUMBERS, *tensors)
+    only_moves = len(tensors) == 1 and set(read.output) == set(read.sizes)
+    return TensorType(dtype if only_moves else total_dtype(dtype), read.shape)

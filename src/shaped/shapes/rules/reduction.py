@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, boolean, i64
+from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, boolean, i64, total_dtype
 from shaped.shapes.dims import Dim
 from shaped.shapes.requirements import (
     Allowed,
@@ -42,7 +42,6 @@ def _reducing(
 
 
 mean = _reducing("mean", FLOATS)
-prod = _reducing("prod", NUMBERS)
 logsumexp = _reducing("logsumexp", FLOATS)
 max = _reducing("max", ALL, needs_elements=True)
 min = _reducing("min", ALL, needs_elements=True)
@@ -53,11 +52,15 @@ all = _reducing("all", ALL, boolean)
 
 
 def _counted(x: TensorType) -> TensorType:
-    return TensorType(i64 if x.dtype is boolean else x.dtype, x.shape)
+    return TensorType(total_dtype(x.dtype), x.shape)
 
 
 def sum(x: TensorType, axis: Axes = None, keepdims: bool = False) -> TensorType:
     return _counted(reduced("sum", x, axis, keepdims, ALL))
+
+
+def prod(x: TensorType, axis: Axes = None, keepdims: bool = False) -> TensorType:
+    return _counted(reduced("prod", x, axis, keepdims, NUMBERS))
 
 
 def cumsum(x: TensorType, axis: Dim) -> TensorType:
