@@ -16,9 +16,10 @@ import pytest
 
 import shaped as sh
 from shaped import nn, optim
-from shaped.compiler import eager, jit, tracing
+from shaped.compiler import eager, jit
 from shaped.compiler.cpu import engine
 from shaped.core.conversion import adopt
+from shaped.graph import tracing
 
 
 def run_script(tmp_path, source):

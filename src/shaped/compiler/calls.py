@@ -10,11 +10,9 @@ from typing import Any
 
 from shaped.compiler import trees
 from shaped.compiler.compiled import stand_in
-from shaped.compiler.graph import Node, evaluate
 from shaped.compiler.guards.checks import Guards
 from shaped.compiler.guards.places import PLAIN
 from shaped.compiler.guards.watch import Watch
-from shaped.compiler.tracing import Trace
 from shaped.core import cell as cells
 from shaped.core.device import Device
 from shaped.core.modes import setting, tracer
@@ -22,6 +20,9 @@ from shaped.core.op import Rule
 from shaped.core.scalar import TracedFloat
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.errors import GradientError, TraceError
+from shaped.graph.interpreter import evaluate
+from shaped.graph.nodes import Node
+from shaped.graph.tracing import Trace
 from shaped.tensors import Tensor
 
 
@@ -91,7 +92,7 @@ class TracedCall:
             x for x in gc.get_objects() if type(x) is Tensor and _is_of(trace, getattr(x, "_data", None))
         ]
         needed = [*[x._data for x in alive], *[node for _, node in trace.writes.values()], *trace.checks]
-        arrays = evaluate(needed, trace.examples)
+        arrays = dict(zip(needed, evaluate(needed, trace.examples), strict=True))
         records = {traced._record: x._record for traced, x in zip(self.inputs, self.tensors, strict=True)}
         for x in alive:
             x._data, x._record = arrays[x._data], records.get(x._record, x._record)

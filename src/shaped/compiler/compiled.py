@@ -15,14 +15,14 @@ from shaped.autograd.graph import ancestry
 from shaped.autograd.retention import note_walk, walking_traces
 from shaped.compiler import bundles
 from shaped.compiler.backend import Launch
-from shaped.compiler.graph import Literal, Node, ancestors
 from shaped.compiler.program import Program
-from shaped.compiler.tracing import Trace
 from shaped.core import cell as cells
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.modes import recording, setting, tracer
 from shaped.core.value import GRADIENT, AnyTensor, Placeholder, Record, is_tracked, wrap
+from shaped.graph.nodes import Literal, Node, ancestors
+from shaped.graph.tracing import Trace
 
 
 class Compiled:

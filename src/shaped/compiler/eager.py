@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from shaped.compiler.compiled import Compiled, stand_in
-from shaped.compiler.tracing import Trace
 from shaped.core import cell
 from shaped.core.modes import recording, setting, tracer
 from shaped.core.op import on_kernel_change
 from shaped.core.value import AnyTensor, Record, Value
+from shaped.graph.tracing import Trace
 
 MOST_PROGRAMS = 512
 

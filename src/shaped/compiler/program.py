@@ -7,20 +7,21 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from shaped.compiler.backend import Executable, Launch, Timing, backend_of
-from shaped.compiler.graph import Literal, Node, ancestors, evaluate
 from shaped.compiler.ir.kernels import Action, View
 from shaped.compiler.ir.nests import Allocation, Nest, Role, Sizes, dense_strides
 from shaped.compiler.lowering.primitives import Lowering
 from shaped.compiler.lowering.values import axis_order, dense_view, loaded
 from shaped.compiler.passes import optimised
 from shaped.compiler.simplification import stack_products
-from shaped.compiler.tracing import Trace
 from shaped.core import cell as cells
 from shaped.core.cell import Cell
 from shaped.core.device import CPU, Array
 from shaped.core.signature import Signature
 from shaped.core.threads import get_num_threads
 from shaped.core.value import Record
+from shaped.graph.interpreter import evaluate
+from shaped.graph.nodes import Literal, Node, ancestors
+from shaped.graph.tracing import Trace
 
 
 class Held(NamedTuple):

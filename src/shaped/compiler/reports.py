@@ -62,7 +62,7 @@ def timings(parts: Sequence[Timing]) -> str:
 
 def _description(action: Action) -> tuple[str, str]:
     if isinstance(action, HostCall):
-        return str(list(action.output.shape)), f"{action.node.op} (not compiled)"
+        return str(list(action.outputs[0].shape)), f"{action.node.op} (not compiled)"
     kept, reduced = action.nest.extents[: action.kept], action.nest.extents[action.kept :]
     names = Counter(filter(None, map(_name, action.nest.steps)))
     fused = " ".join(name if count == 1 else f"{name}*{count}" for name, count in names.items())

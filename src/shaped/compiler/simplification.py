@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from shaped.compiler.graph import Node
 from shaped.core.signature import signature
+from shaped.graph.nodes import Node
 from shaped.ops.contraction import CONTRACT
 from shaped.ops.elementwise import ADD
 from shaped.ops.views import CONCAT, resized
@@ -38,8 +38,7 @@ def stack_products(nodes: Sequence[Node], results: Collection[Node]) -> tuple[li
             renamed[node] = total
             continue
         if not renamed.keys().isdisjoint(node.inputs):
-            inputs = tuple([renamed.get(each, each) for each in node.inputs])
-            renamed[node] = Node(node.signature, node.op, inputs, node.params, node.line)
+            renamed[node] = node.with_inputs(renamed.get(each, each) for each in node.inputs)
         ordered.append(renamed.get(node, node))
     live = {renamed.get(node, node) for node in results}
     for node in reversed(ordered):

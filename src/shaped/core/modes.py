@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -19,9 +19,15 @@ T = TypeVar("T")
 class Tracer(Protocol):
     """Receives the ops and the uses of cells of a function that is being compiled."""
 
+    keeps_calls: bool
+
     def apply(
         self, op: Op, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...], result: Signature
     ) -> Placeholder: ...
+
+    def apply_structured(
+        self, op: Op, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...], results: Sequence[Signature]
+    ) -> Sequence[Placeholder]: ...
 
     def read(self, cell: Cell) -> Placeholder: ...
 

@@ -79,6 +79,9 @@ class Op(Rule):
     may_raise: Callable[..., bool] | None = None
     # The same op in terms of other primitives, for the compiler.
     expansion: Callable[..., AnyTensor] | None = None
+    # From `(inputs, batched, *params)`, the op on each example: the inputs that are `batched`, and the result,
+    # have one more axis in front. An elementwise op needs none.
+    batch: Callable[..., Any] | None = None
     # From `(xp, *types, *params)`, a quicker kernel of the arrays alone, with all that shapes decide done.
     specialise: Callable[..., Kernel] | None = None
     # The cost of the kernel on `(result, *types, *params)`, in elements read. A large call is compiled.

@@ -6,12 +6,12 @@ import math
 from typing import TYPE_CHECKING, Literal
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
 from shaped.dtypes import largest_float
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.functional.operands import as_tensor, in_full_precision, mapped
 from shaped.functional.reduction import excess_of_exponentials
+from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import RELU

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.dispatch import apply
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import signature
@@ -13,6 +12,7 @@ from shaped.core.value import AnyTensor, Value
 from shaped.dtypes import accumulator
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.functional.operands import combined, in_full_precision
+from shaped.graph.composite import fused
 from shaped.ops import elementwise
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
 from shaped.dtypes import boolean
 from shaped.functional.annotations import DT, TensorOf
@@ -14,6 +13,7 @@ from shaped.functional.generator import Generator, next_key
 from shaped.functional.layout import diagonals
 from shaped.functional.operands import in_full_precision
 from shaped.functional.random import dropped
+from shaped.graph.composite import fused
 from shaped.ops import views
 
 # Long causal attention runs in bands of queries, each of which skips the keys that it cannot see.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.dtypes import DType, i64
 from shaped.functional import subscripts
 from shaped.functional.annotations import DT, Dims, I64ByDefault, TensorOf
+from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast
 

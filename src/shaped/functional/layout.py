@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from shaped.core.checked import checked, planned
-from shaped.core.composite import fused
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.functional.annotations import DT, Axes, Dims, TensorOf
 from shaped.functional.operands import sorted_axes
+from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.views import Sizes
 from shaped.shapes import rules

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shaped.core.cell import Cell
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, f64
 from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Axes, Dims, TensorOf
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.functional.reduction import average, safe_root
+from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.views import Sizes
 

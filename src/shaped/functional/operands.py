@@ -5,7 +5,6 @@ from functools import wraps
 from typing import Any, TypeVar
 from typing import cast as declare
 
-from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -14,6 +13,7 @@ from shaped.core.value import AnyTensor, Value
 from shaped.dtypes import HALVES, DType, accumulator, f32, total_dtype
 from shaped.errors import ShapeError
 from shaped.functional.annotations import Axes
+from shaped.graph.composite import fused
 from shaped.ops.elementwise import cast, scalar_like
 from shaped.shapes.requirements import require_tensor
 

@@ -6,13 +6,13 @@ import math
 from typing import NamedTuple
 
 from shaped.core.checked import checked, planned
-from shaped.core.composite import fused
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import value_range
 from shaped.functional.annotations import DT, PerAxis, TensorOf
 from shaped.functional.operands import each_axis, in_full_precision
 from shaped.functional.reduction import average
+from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
 from shaped.ops.elementwise import cast, keep
 from shaped.ops.views import Sizes

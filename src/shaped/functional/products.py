@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any, overload
 
 from shaped.core.checked import checked, planned
-from shaped.core.composite import fused
 from shaped.core.dispatch import apply
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
 from shaped.functional.operands import summable
+from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.contraction import CONTRACT, PRODUCTS_PER_ELEMENT, contract, matmul_labels
 from shaped.ops.views import Sizes

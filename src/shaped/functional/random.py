@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.device import resolve
 from shaped.core.dispatch import apply
 from shaped.core.signature import signature
@@ -18,6 +17,7 @@ from shaped.functional.annotations import DT, Dims, F32ByDefault, I64ByDefault, 
 from shaped.functional.creation import leaf
 from shaped.functional.generator import Generator, next_key
 from shaped.functional.operands import in_full_precision
+from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast, scalar_like
 from shaped.ops.random_bits import BITS, DRAWN, KEY

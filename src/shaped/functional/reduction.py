@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.checked import checked, planned
-from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -17,6 +16,7 @@ from shaped.core.value import AnyTensor
 from shaped.dtypes import boolean, i64, total_dtype
 from shaped.functional.annotations import DT, Axes, Dims, Narrow, TensorOf, Wide
 from shaped.functional.operands import in_full_precision, sorted_axes, summable
+from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast
 from shaped.ops.views import Sizes

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.functional.reduction import safe_root
+from shaped.graph.composite import fused
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from shaped.core.checked import planned
-from shaped.core.composite import fused
 from shaped.core.device import Device
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import f32, f64, i64
 from shaped.functional.annotations import DT, PerAxis, TensorOf
 from shaped.functional.operands import in_full_precision
+from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.contraction import contract
 from shaped.ops.elementwise import cast, keep, plain_number

@@ -6,10 +6,10 @@ import math
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Dims, TensorOf
+from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
 
 if TYPE_CHECKING:

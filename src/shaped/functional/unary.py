@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
-from shaped.core.composite import fused
 from shaped.core.op import Op
 from shaped.core.value import AnyTensor, Value, is_tracked, wrap
 from shaped.dtypes import boolean, largest_float
 from shaped.functional.annotations import DT, Dims, Target
 from shaped.functional.operands import mapped, signature_of
+from shaped.graph.composite import fused
 from shaped.ops import elementwise
 
 if TYPE_CHECKING:

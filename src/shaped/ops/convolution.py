@@ -9,8 +9,8 @@ from itertools import product
 from operator import add
 from typing import NamedTuple
 
-from shaped.core.composite import fused
 from shaped.core.value import AnyTensor
+from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.contraction import PRODUCTS_PER_ELEMENT, contract
 from shaped.ops.views import Sizes

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.device import Array, numpy_dtype
 from shaped.core.dispatch import apply
@@ -17,6 +16,7 @@ from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import DType, accumulator, boolean, gradient_dtype, integer_range
+from shaped.graph.composite import fused
 from shaped.ops import error_function, views
 from shaped.ops.chain_rule import over, times
 from shaped.ops.transfer import move

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.value import AnyTensor
 from shaped.dtypes import f64
 from shaped.functional.selection import where
+from shaped.graph.composite import fused
 from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Buffer, Write, assign_together, current
 from shaped.nn.sizes import require_sizes
 from shaped.nn.state import Stateful

@@ -27,8 +27,8 @@ from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import plan_arena, plan_owned_arena
 from shaped.core import cell
 from shaped.core.device import Array, numpy_dtype
-from shaped.core.dispatch import run_kernel
 from shaped.core.threads import get_num_threads
+from shaped.graph.interpreter import run_node
 
 # Programs share one arena, since only one runs at a time. A larger need is allocated for each call, so
 # that one huge call does not hold its memory for ever.
@@ -161,21 +161,19 @@ class Executable:
 
         in_arena = {
             position: self._array(view, dict(enumerate(arrays, len(self._passed))))
-            for position, view in enumerate((*call.inputs, call.output))
+            for position, view in enumerate((*call.inputs, *call.outputs))
             if view.buffer.role == "temporary"
         }
 
         def launch(passed: tuple[Array, ...]) -> bool:
-            *given, output = [
+            given = [
                 in_arena[position] if position in in_arena else self._array(view, (*passed, *arrays))
-                for position, view in enumerate((*call.inputs, call.output))
+                for position, view in enumerate((*call.inputs, *call.outputs))
             ]
             # The kernel may keep its arguments, and these are about to be overwritten.
-            inputs = [array.copy() for array in given]
-            node = call.node
-            assert node.op is not None
-            result = run_kernel(node.op, [each.signature for each in node.inputs], node.params, inputs)
-            output[...] = result
+            inputs = [array.copy() for array in given[: len(call.inputs)]]
+            for output, result in zip(given[len(inputs) :], run_node(call.node, inputs), strict=True):
+                output[...] = result
             return False
 
         return launch
@@ -195,5 +193,5 @@ class Executable:
 
 def _buffers(part: Stage | HostCall) -> list[Allocation]:
     if isinstance(part, HostCall):
-        return [view.buffer for view in (*part.inputs, part.output)]
+        return [view.buffer for view in (*part.inputs, *part.outputs)]
     return [address.buffer for call in part.calls for address in call.addresses if address.buffer]

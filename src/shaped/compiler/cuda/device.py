@@ -6,13 +6,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from shaped.compiler.graph import Node
 from shaped.compiler.lowering.primitives import runs_on_host
 from shaped.core.device import Array, Device
 from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.dtypes import bf16
 from shaped.errors import DeviceError
+from shaped.graph.nodes import Node
 from shaped.ops import elementwise, indexing, random_bits, reduction, views
 
 _DIFFERENT = {

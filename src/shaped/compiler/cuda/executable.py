@@ -21,7 +21,7 @@ from shaped.compiler.ir.kernels import Action, HostCall, View
 from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import plan_arena
 from shaped.core.device import CPU, Array, numpy_dtype
-from shaped.core.dispatch import run_kernel
+from shaped.graph.interpreter import run_node
 
 # A shorter program gains less from a graph than it loses by having to copy a product's arguments.
 SHORTEST_GRAPH = 6
@@ -186,20 +186,19 @@ def _buffers(part: _Part) -> list[Allocation]:
         return part.buffers
     if isinstance(part, Gemm):
         return [part.left.buffer, part.right.buffer, part.result.buffer]
-    return [view.buffer for view in (*part.inputs, part.output)]
+    return [view.buffer for view in (*part.inputs, *part.outputs)]
 
 
 def _call_back(call: HostCall, places: Addresses) -> None:
     """Run an op's eager kernel, on the device of its tensors."""
     node, gpu = call.node, device()
-    assert node.op is not None
-    on_host = node.signature.device is CPU
     # The kernel may keep its arguments, and these are about to be overwritten.
     inputs = [
-        gpu.download(x) if on_host else x.copy() for x in (_array(view, places) for view in call.inputs)
+        gpu.download(_array(view, places)) if each.signature.device is CPU else _array(view, places).copy()
+        for view, each in zip(call.inputs, node.inputs, strict=True)
     ]
-    result = run_kernel(node.op, [each.signature for each in node.inputs], node.params, inputs)
-    _array(call.output, places)[...] = gpu.upload(result) if on_host else result
+    for view, result in zip(call.outputs, run_node(node, inputs), strict=True):
+        _array(view, places)[...] = gpu.upload(result) if isinstance(result, np.ndarray) else result
 
 
 def _array(view: View, places: Addresses) -> Array:

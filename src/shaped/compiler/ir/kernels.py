@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from shaped.compiler.codegen.elementwise import cost
-from shaped.compiler.graph import Node
 from shaped.compiler.ir.instructions import Apply
 from shaped.compiler.ir.nests import Allocation, Move, Nest, Sizes, Step
+from shaped.graph.nodes import Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +104,15 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HostCall:
-    """Runs a node's eager kernel. Such calls keep their order, because a user's kernel may have effects."""
+    """Runs a node's eager kernel. Such calls keep their order, because a user's kernel may have effects.
+
+    A back end may compile the subgraphs of a structured op, such as a loop, instead.
+    """
 
     node: Node
     inputs: tuple[View, ...]
-    output: View
-    may_raise = True
+    outputs: tuple[View, ...]
+    may_raise: bool = True
 
     @property
     def reads(self) -> set[Allocation]:
@@ -117,7 +120,7 @@ class HostCall:
 
     @property
     def writes(self) -> set[Allocation]:
-        return {self.output.buffer}
+        return {view.buffer for view in self.outputs}
 
 
 Action: TypeAlias = LoopKernel | HostCall

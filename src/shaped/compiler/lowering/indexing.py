@@ -1,11 +1,11 @@
 """Gather and scatter as indirect loads and stores. Their indices are known to be in range."""
 
-from shaped.compiler.graph import Node
 from shaped.compiler.ir.instructions import Load, Product, Store
 from shaped.compiler.ir.kernels import View
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.values import Emitter, loaded, number
+from shaped.graph.nodes import Node
 from shaped.ops.views import resized
 
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 from shaped.compiler.backend import Backend
 from shaped.compiler.codegen.elementwise import cost
-from shaped.compiler.graph import Literal, Node
 from shaped.compiler.ir.instructions import Apply, Position
 from shaped.compiler.ir.kernels import HostCall, View, instructions
 from shaped.compiler.ir.nests import Nest, Step
@@ -14,6 +14,7 @@ from shaped.compiler.lowering import indexing, reductions, views
 from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded, number
 from shaped.core.op import Op
 from shaped.dtypes import i64
+from shaped.graph.nodes import Literal, Node
 from shaped.ops import views as ops
 from shaped.ops.contraction import CONTRACT
 from shaped.ops.elementwise import ADD
@@ -71,6 +72,7 @@ class Lowering:
         self._users.update(results)
         self._products = Counter(each for node in nodes if node.op is CONTRACT for each in node.inputs)
         self._hosted = {node for node in nodes if runs_on_host(node, backend.scans())}
+        self._calls: dict[object, HostCall] = {}
         needed = self._needed_in_memory(nodes, results)
         self._values: dict[Node, Nest | Patches] = {node: loaded(view) for node, view in sources.items()}
         for node in nodes:
@@ -121,10 +123,7 @@ class Lowering:
             return number(signature.device.download(node.array), signature.dtype, 1)
         assert op is not None
         if node in self._hosted:
-            result = dense_view(signature.dtype, signature.shape)
-            arrays = tuple([out.as_array(self.value(each), each.signature.shape) for each in node.inputs])
-            out.actions.append(HostCall(node, arrays, result))
-            return loaded(result)
+            return loaded(self._host_call(node).outputs[node.index])
         if not signature.size:
             return number(0, signature.dtype, 0)
         if op is ADD and (joined := self._joined_patches(node)):
@@ -157,6 +156,20 @@ class Lowering:
         if op is CUMSUM:
             return reductions.running_sum(out, node, values[0])
         return reductions.reduce(out, node, values[0])
+
+    def _host_call(self, node: Node) -> HostCall:
+        """One call makes all the results of an op."""
+        if (key := node.group or node) not in self._calls:
+            assert node.op is not None
+            given = [each.signature for each in node.inputs]
+            made: Any = node.op.rule(*given, *node.params) if node.group else [node.signature]
+            inputs = tuple(
+                [self.out.as_array(self.value(each), each.signature.shape) for each in node.inputs]
+            )
+            outputs = tuple([dense_view(each.dtype, each.shape) for each in made])
+            self._calls[key] = HostCall(node, inputs, outputs, node.may_raise or not node.group)
+            self.out.actions.append(self._calls[key])
+        return self._calls[key]
 
     def _box(self, node: Node) -> Nest | Patches:
         """Patches that nothing else uses are written straight to their place in the larger value."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import compress
 
 from shaped.compiler.backend import Backend
-from shaped.compiler.graph import Node
 from shaped.compiler.ir.instructions import Apply, Product, Reduce, Store
 from shaped.compiler.ir.nests import Move, Nest, Sizes, Step, cuts, dense_strides
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.halves import paired
 from shaped.compiler.lowering.values import Emitter, axis_order, dense_view, loaded, number
 from shaped.dtypes import DType, accumulator, bf16
+from shaped.graph.nodes import Node
 from shaped.ops import reduction
 from shaped.ops.elementwise import CAST, MUL
 

@@ -53,4 +53,4 @@ def _renamed(action: Action, renamed: dict[Allocation, Allocation]) -> Action:
 
     if isinstance(action, LoopKernel):
         return action.renamed(renamed)
-    return replace(action, inputs=tuple(map(view, action.inputs)), output=view(action.output))
+    return replace(action, inputs=tuple(map(view, action.inputs)), outputs=tuple(map(view, action.outputs)))

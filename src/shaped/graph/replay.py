@@ -8,51 +8,49 @@ from collections.abc import Callable
 from typing import Any
 
 from shaped.core.device import Array
-from shaped.core.dispatch import plan, quiet, run_kernel
+from shaped.core.dispatch import plan, quiet
 from shaped.core.modes import compiling, recording, setting, tracer
-from shaped.core.op import Kernel, Op, on_kernel_change
-from shaped.core.signature import Signature
-from shaped.core.value import AnyTensor, Placeholder, Value, wrap
+from shaped.core.op import Kernel, on_kernel_change
+from shaped.core.value import AnyTensor, Value, wrap
+from shaped.graph.interpreter import interpret, run_node
+from shaped.graph.nodes import Node
+from shaped.graph.tracing import Trace
 
 SCRIPTS_PER_FUNCTION = 128
 LARGEST_CONSTANT = 4096
 
 
-class _Slot(Placeholder):
-    __slots__ = ("number",)
+class _Faithful(Trace):
+    """Keeps each primitive as it is, where the compiler's trace would expand it."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    expands_primitives = False
 
 
 class _Script:
-    """A tracer that writes down kernels. Slots hold the arguments, then constants and results as they come."""
+    """A graph as kernels over numbered slots, which hold the arguments, then constants and results."""
 
     def __init__(self, function: Callable[..., AnyTensor], args: tuple[Any, ...]) -> None:
-        self._slots: list[Array] = []
+        trace = _Faithful()
+        traced = [wrap(trace.source(a._signature), a._signature) if isinstance(a, Value) else a for a in args]
+        with setting(tracer, trace):
+            out = trace.node(function(*traced))
+        graph = trace.graph([each._data for each in traced if isinstance(each, Value)], [out])
+        self._slots: list[Array] = [*[None] * len(graph.inputs), *graph.constants.values()]
         self._steps: list[tuple[Kernel, int, list[int]]] = []
-        traced = [wrap(self._slot(), a._signature) if isinstance(a, Value) else a for a in args]
-        self._arity = len(self._slots)
-        recorder: Any = self  # A pure function touches no cell.
-        with setting(tracer, recorder):
-            out = function(*traced)
-        self._result, self.signature = self._number(out._data), out._signature
+        self._arity, self.signature = len(graph.inputs), out.signature
+        numbers = {node: number for number, node in enumerate(graph.sources)}
+        (self._result,) = interpret(graph.nodes, numbers, self._written_down, graph.outputs)
 
-    def _slot(self, constant: Array = None) -> _Slot:
-        self._slots.append(constant)
-        return _Slot(len(self._slots) - 1)
-
-    def _number(self, data: Array) -> int:
-        return (data if isinstance(data, _Slot) else self._slot(data)).number
-
-    def apply(self, op: Op, inputs: tuple[AnyTensor, ...], params: tuple[Any, ...], result: Signature) -> Any:
-        signatures, arrays = [x._signature for x in inputs], [x._data for x in inputs]
-        if result.size <= LARGEST_CONSTANT and not any(isinstance(each, _Slot) for each in arrays):
-            return run_kernel(op, signatures, params, arrays)
-        operands, target = [*map(self._number, arrays)], self._slot()
-        _, fastest, _, plain = plan(op, (params, *signatures))
-        self._steps.append((fastest if compiling.get() else plain, target.number, operands))
-        return target
+    def _written_down(self, node: Node, operands: list[int]) -> list[int]:
+        arrays = [self._slots[number] for number in operands]
+        if node.signature.size <= LARGEST_CONSTANT and all(each is not None for each in arrays):
+            self._slots += run_node(node, arrays)
+        else:
+            assert node.op is not None
+            _, fastest, _, plain = plan(node.op, (node.params, *[each.signature for each in node.inputs]))
+            self._steps.append((fastest if compiling.get() else plain, len(self._slots), operands))
+            self._slots.append(None)
+        return [len(self._slots) - 1]
 
     def run(self, arrays: list[Array]) -> Array:
         slots = arrays + self._slots[self._arity :]
