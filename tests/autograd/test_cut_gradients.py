@@ -1,6 +1,7 @@
 """A gradient is right, or the call raises: no path is dropped without a word."""
 
 import math
+from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,6 +22,7 @@ modes = pytest.mark.parametrize("run", [lambda f: f, sh.jit], ids=["eager", "jit
         (lambda y: sh.tensor([np.ones(2, np.float32), y, [y[1], 3]]), [2, 8]),
         (lambda y: sh.tensor([y[0], y[1].to_dtype(sh.f16)], sh.f64), [2, 4]),
         (lambda y: sh.tensor(y, sh.f64), [2, 4]),
+        (lambda y: sh.tensor(deque([y, y])), [4, 8]),
     ],
 )
 def test_a_tensor_of_tensors_keeps_the_graph(build, expected, run):

@@ -82,3 +82,18 @@ def test_a_graph_of_an_earlier_step_raises_unless_it_was_retained(retain):
         with pytest.raises(sh.GradientError, match="retain_graph=True"):
             again()
     assert old.item() == 9 and sh.grad(lambda x: x * old)(sh.tensor(1.0)).item() == 9
+
+
+def test_the_values_of_value_and_grad_keep_no_old_batches():
+    model, total, seen = nn.Linear(3, 1), 0, []
+    for _ in range(20):
+        value, slope = sh.value_and_grad(lambda _, x: model(x).square().mean())(model.weight, batch(seen))
+        model.weight.assign(model.weight - slope * 0.1)
+        total += value
+    assert alive(seen) == 1
+
+
+def test_any_number_of_derivatives_go_into_one_loss():
+    w = nn.Parameter(sh.tensor(3.0))
+    slopes = [sh.grad(lambda x: (x * w).square())(sh.tensor(1.0)) for _ in range(20)]
+    assert sum(slopes).backward()[w].item() == 240

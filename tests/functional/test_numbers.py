@@ -3,6 +3,7 @@
 import array
 import inspect
 import math
+from collections import deque
 
 import numpy as np
 import pytest
@@ -169,6 +170,17 @@ def test_an_array_must_fit_an_integer_dtype(value):
         sh.tensor(np.array([1, value]), sh.u8)
 
 
+def test_masked_elements_are_not_taken_for_data():
+    with pytest.raises(ValueError, match=r"filled\(\)"):
+        sh.tensor(np.ma.array([1.0, 2.0], mask=[False, True]))
+
+
+def test_a_number_beyond_the_range_of_f16_compares_as_itself(run):
+    x = sh.tensor([0.0, 1.0, math.inf], sh.f16)
+    found = run(lambda x, small, large: (x < small, x == small, x > large, x == 1.0001), x, 1e-9, 1e5)
+    assert [each.to_dtype(sh.u8).tolist() for each in found] == [[1, 0, 0], [0, 0, 0], [0, 0, 1], [0, 1, 0]]
+
+
 def test_the_advice_for_a_tokenizers_mask_masks(run):
     query, value, mask = sh.zeros((2, 1)), sh.tensor([[0.0], [100.0]]), sh.tensor([[1, 0], [1, 0]])
     with pytest.raises(sh.DTypeError, match="pass `mask != 0`"):
@@ -200,6 +212,8 @@ def test_two_primitives_cannot_share_a_name(monkeypatch):
         lambda x: np.reshape(x, (3, 2)),
         lambda x: np.concatenate([x, np.ones((1, 3), np.float32)]),
         lambda x: np.block([[x, x]]),
+        lambda x: np.stack(deque([x, x])),
+        np.concatenate,
     ],
 )
 def test_numpys_functions_treat_a_tensor_as_its_array(function):

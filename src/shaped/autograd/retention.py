@@ -25,26 +25,31 @@ walking_traces: WeakSet[Tracer] = WeakSet()
 
 class _History(threading.local):
     def __init__(self) -> None:
-        # For each recent call, newest first, the tensors that no later call has walked.
-        self.walks: list[list[ref[AnyTensor]]] = []
+        # For each recent call, newest first, the tensors that no later call has walked, and whether they expire.
+        self.walks: list[tuple[list[ref[AnyTensor]], bool]] = []
 
 
 _history = _History()
 
 
-def note_walk(order: Sequence[AnyTensor], retain: bool = False) -> None:
-    """Free what this walk has outdated, and unless `retain`, leave its own graph for later ones to free."""
+def note_walk(order: Sequence[AnyTensor], retain: bool = False, expires: bool = True) -> None:
+    """Free what this walk has outdated, and unless `retain`, leave its own graph for later ones to free.
+
+    A graph that `expires` is freed for its age too, and any other only once its parameters have changed.
+    """
     if (active := tracer.get()) is not None:
-        if not retain:
+        if expires and not retain:
             walking_traces.add(active)
         return
     if differentiations.get():  # A running `grad` has yet to walk these graphs.
         return
-    walks = [[] if retain else list(map(ref, order))]
-    for age, walk in enumerate(_history.walks, 1):
+    walks = [([] if retain else list(map(ref, order)), expires)]
+    for age, (walk, expiring) in enumerate(_history.walks, 1):
+        is_last = age > SPARED_CALLS
         alive = [tensor for each in walk if (tensor := each()) is not None]
-        walks.append(_spared(alive, order, age > SPARED_CALLS) if alive else [])
-    while walks and not walks[-1]:
+        kept = _spared(alive, order, is_last and expiring) if alive else []
+        walks.append(([] if is_last else kept, expiring))
+    while walks and not walks[-1][0]:
         walks.pop()
     _history.walks = walks
 

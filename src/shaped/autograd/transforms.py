@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from shaped.autograd.backward import propagate, require_loss, unit_seed
 from shaped.autograd.graph import ancestry
-from shaped.autograd.retention import FREED
+from shaped.autograd.retention import FREED, note_walk
 from shaped.core import cell
 from shaped.core.escapes import Differentiation, differentiations
 from shaped.core.modes import recording, setting
@@ -91,6 +91,9 @@ def value_and_grad(
         others = (t._record for t in order if t._record is not mark)
         nested = recording.get() and (is_recorded or any(r and not r.inputs for r in others))
         found = propagate(order, unit_seed(value), [mark], differentiable=nested) if order else {}
+        if nested:
+            # Any number of derivatives may go into one loss, so their graphs must not expire.
+            note_walk(order, expires=False)
         gradient = cast(found[mark], source.dtype) if mark in found else filled(source, 0, source.shape)
         return value if nested else wrap(value._data, value._signature), gradient
 

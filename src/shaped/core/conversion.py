@@ -2,6 +2,7 @@
 
 import math
 from array import ArrayType
+from collections.abc import Sequence, ValuesView
 from functools import lru_cache
 from typing import Any
 
@@ -40,6 +41,10 @@ def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTen
         array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"cannot make a tensor of ragged or too deeply nested data: {error}") from None
+    if array is not data and isinstance(data, np.ndarray) and np.ma.is_masked(data):
+        raise ValueError(
+            "cannot make a tensor of an array with masked elements: choose their value with filled()"
+        )
     is_array = _is_array(type(data)) or hasattr(data, "__array_interface__")
     if is_array and array.dtype.kind == "O":
         array = _unboxed(array)
@@ -86,12 +91,23 @@ def _unboxed(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+def is_sequence(data: object) -> bool:
+    """Whether `data` holds items of any kind in order, as a list or a deque does."""
+    if isinstance(data, list | tuple):
+        return True
+    return (
+        isinstance(data, Sequence | ValuesView)
+        and not isinstance(data, str | bytes | range)
+        and not _is_array(type(data))
+    )
+
+
 def nested_tensor(data: Any, depth: int = MAX_RANK) -> Value | None:
-    """The first tensor within nested lists and tuples."""
+    """The first tensor within nested sequences."""
     if isinstance(data, Value):
         return data
     # Most sequences hold only numbers, which their types show quickly.
-    if depth and isinstance(data, list | tuple) and not _NUMBERS.issuperset(map(type, data)):
+    if depth and is_sequence(data) and not _NUMBERS.issuperset(map(type, data)):
         for each in data:
             if (found := nested_tensor(each, depth - 1)) is not None:
                 return found

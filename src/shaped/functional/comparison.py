@@ -1,6 +1,7 @@
 """Comparisons. Their results are boolean and carry no gradient.
 
-A number is first rounded to a float tensor's dtype. An integer tensor compares exactly with any number.
+A number is first rounded to a float tensor's dtype, unless it lies beyond the range of f16. An integer tensor
+compares exactly with any number.
 """
 
 from __future__ import annotations
@@ -9,16 +10,18 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any, overload
 
+from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
+from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Value
-from shaped.dtypes import boolean, integer_range
+from shaped.dtypes import boolean, f16, f32, f64, integer_range
 from shaped.errors import ShapeError
 from shaped.functional.annotations import DT, Dims, Operand, TensorOf
 from shaped.functional.operands import attempted, signature_of
 from shaped.ops import views
-from shaped.ops.elementwise import EQ, GE, GT, LE, LT, NE, plain_number, scalar_like
+from shaped.ops.elementwise import EQ, GE, GT, LE, LT, NE, cast, plain_number, scalar_like
 from shaped.shapes.requirements import require_number
 
 if TYPE_CHECKING:
@@ -42,7 +45,16 @@ def _compared(op: Op, x: Any, other: Any) -> AnyTensor:
             verdict = getattr(operator, op.name)(least, other)
             return views.broadcast(constant(verdict, boolean, like.device), like.shape)
         other = math.ceil(other) if op in (GE, LT) else math.floor(other)
+    elif like.dtype is f16:
+        return _with_f16(x, scalar_like(op.name, other, signature(f64, (), like.device)), op)
     return apply(op, (x, scalar_like(op.name, other, like)))
+
+
+@fused()
+def _with_f16(x: AnyTensor, number: AnyTensor, op: Op) -> AnyTensor:
+    """A number that f16 would turn into 0 or infinity is compared as it is."""
+    rounded = cast(cast(number, f16), f32)
+    return apply(op, (cast(x, f32), ((rounded == 0) | rounded.isinf()).where(cast(number, f32), rounded)))
 
 
 @overload

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shaped.core.checked import checked, planned
-from shaped.core.conversion import constant, from_data, nested_tensor
+from shaped.core.conversion import constant, from_data, is_sequence, nested_tensor
 from shaped.core.device import Device, resolve
 from shaped.core.escapes import admit
 from shaped.core.signature import Signature, signature
@@ -69,7 +69,7 @@ _stacked_type = planned(rules.tensor)
 
 def _with_tensors(data: Any, device: Device) -> Any:
     """Nested sequences with their arrays as tensors, and all of those on a device."""
-    if isinstance(data, list | tuple):
+    if is_sequence(data):
         return [_with_tensors(each, device) for each in data]
     return data if isinstance(data, int | float | np.generic) else tensor(data, device=device)
 

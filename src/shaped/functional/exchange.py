@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, MutableSequence, ValuesView
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +70,7 @@ def _as_arrays(data: Any) -> Any:
     if isinstance(data, Value):
         # NumPy would add bf16 up in bf16.
         return np.asarray(data, np.float32 if data._signature.dtype is bf16 else None)
-    if isinstance(data, tuple | MutableSequence | ValuesView) and nested_tensor(list(data)) is not None:
+    if nested_tensor(data) is not None:
         return tuple(map(_as_arrays, data)) if isinstance(data, tuple) else list(map(_as_arrays, data))
     return data
 
