@@ -29,6 +29,11 @@ def test_a_tensor_of_tensors_keeps_the_graph(build, expected, run):
     assert run(sh.grad(lambda y: build(y).square().sum()))(sh.tensor([1.0, 2.0])).tolist() == expected
 
 
+def test_a_traced_float_is_stacked_as_a_float():
+    found = sh.jit(lambda y, rate: sh.tensor([rate, y]))(sh.tensor(1.0), 0.5)
+    assert (found.dtype, found.tolist()) == (sh.f32, [0.5, 1])
+
+
 def test_a_tensor_of_tensors_is_checked_like_a_stack():
     x = sh.ones((2,), requires_grad=True)
     with pytest.raises(sh.ShapeError, match=r"ragged data: \(2,\) beside \(\)"):

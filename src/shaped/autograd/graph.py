@@ -1,6 +1,6 @@
 """The order in which a recorded graph is walked."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from shaped.core.value import AnyTensor, Record
 
@@ -9,18 +9,24 @@ def ancestry(roots: Iterable[AnyTensor], stop: Callable[[AnyTensor], bool] | Non
     """One tensor for each record that the roots depend on, inputs first. It goes no further at `stop`."""
     order: list[AnyTensor] = []
     seen: set[Record] = set()
-    stack = [(root, False) for root in roots]
-    while stack:
-        tensor, finished = stack.pop()
-        record = tensor._record
-        if finished:
+    # The tensors on the way down from a root, each with the inputs that remained where it was found.
+    path: list[tuple[AnyTensor, Iterator[AnyTensor]]] = []
+    remaining = iter(roots)
+    while True:
+        for tensor in remaining:
+            record = tensor._record
+            if record is not None and record not in seen:
+                seen.add(record)
+                if record.inputs and not (stop and stop(tensor)):
+                    path.append((tensor, remaining))
+                    remaining = iter(record.inputs)
+                    break
+                order.append(tensor)
+        else:
+            if not path:
+                return order
+            tensor, remaining = path.pop()
             order.append(tensor)
-        elif record is not None and record not in seen:
-            seen.add(record)
-            stack.append((tensor, True))
-            if stop is None or not stop(tensor):
-                stack.extend([(each, False) for each in reversed(record.inputs)])
-    return order
 
 
 def leading_to(targets: Collection[Record], order: Sequence[AnyTensor]) -> set[Record]:

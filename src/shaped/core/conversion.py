@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shaped import dtypes
 from shaped.core.device import CPU, Device, numpy_dtype
+from shaped.core.scalar import TracedFloat
 from shaped.core.signature import MAX_RANK, signature
 from shaped.core.value import AnyTensor, Placeholder, Value, wrap
 from shaped.dtypes import DType
@@ -73,6 +74,8 @@ def _all_ints(data: Any) -> bool:
 def _is_array(kind: type) -> bool:
     """Whether a class's objects have a dtype of their own, as a DataFrame, an image or a buffer does."""
     protocols = ("dtype", "__array__", "__array_interface__", "__array_struct__")
+    if kind is TracedFloat:
+        return False
     return issubclass(kind, ArrayType | memoryview | bytearray) or any(
         hasattr(kind, name) for name in protocols
     )

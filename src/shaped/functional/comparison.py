@@ -10,7 +10,6 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any, overload
 
-from shaped.core.composite import fused
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -20,6 +19,7 @@ from shaped.dtypes import boolean, f16, f32, f64, integer_range
 from shaped.errors import ShapeError
 from shaped.functional.annotations import DT, Dims, Operand, TensorOf
 from shaped.functional.operands import attempted, signature_of
+from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.elementwise import EQ, GE, GT, LE, LT, NE, cast, plain_number, scalar_like
 from shaped.shapes.requirements import require_number

@@ -21,14 +21,12 @@ from shaped.shapes import rules
 
 def _zero_preserving(name: str, combine: Callable[[Any, Any], Any], derivative: Derivative) -> Op:
     def kernel(xp: Any, grad: Array, other: Array, either: bool) -> Array:
-        result = combine(grad, other)
-        vanishes = (grad == 0) | (other == 0) if either else grad == 0
-        return xp.where(vanishes & (result != result), 0, result)
+        return xp.where((grad == 0) | (other == 0) if either else grad == 0, 0, combine(grad, other))
 
     def specialise(xp: Any, _grad: Signature, _other: Signature, either: bool) -> Kernel:
         def checked(grad: Array, other: Array) -> Array:
             result = combine(grad, other)
-            # `argmax` is NumPy's quickest way to a NaN, if there is one.
+            # Without a NaN only the signs of zeros differ, and `argmax` is NumPy's quickest way to one.
             flat = result.ravel("K")
             peak = flat[flat.argmax()] if flat.size else 0
             return result if peak == peak else kernel(xp, grad, other, either)

@@ -108,8 +108,9 @@ def _dividing(function: str) -> Kernel:
 def _power(xp: Any, x: Array, y: Array) -> Array:
     if y.dtype.kind == "i" and xp.any(y < 0):
         raise ValueError("cannot raise integers to a negative power: convert to a float with to_dtype")
-    if isinstance(y, np.ndarray) and y.dtype.kind == "f" and (halves := y == 0.5).any():
-        # In some layouts NumPy takes a root for this power, and the two differ at -0 and -inf.
+    repeats = isinstance(y, np.ndarray) and y.ndim and (y.shape != x.shape or y.size == 1 or 0 in y.strides)
+    if repeats and (halves := y == 0.5).any():
+        # NumPy takes a root for a repeated exponent of one half, and the two differ at -0 and -inf.
         x = np.where(halves & ((x == 0) | (x == -math.inf)), np.abs(x), x)
     return xp.power(x, y)
 
