@@ -9,10 +9,13 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from shaped.core import ranks
 from shaped.core.conversion import adopt, constant
+from shaped.core.modes import recording
 from shaped.core.value import AnyTensor, Value
 from shaped.distributed import replicas, world
 from shaped.dtypes import DType, i64
+from shaped.functional.generator import shared_generator
 from shaped.functional.random import randint
 from shaped.nn.state import Stateful
 from shaped.ops.indexing import gather
@@ -44,17 +47,18 @@ class Batches(Stateful, Generic[Batch]):
         batch_size: int,
         shuffle: bool,
         drop_last: bool,
-        shard: bool,
+        shard: bool | None,
         progress: bool,
     ) -> None:
         _require_columns(tensors)
         require_size("batches", "batch_size", batch_size, 1)
         self.epoch = 0
-        self._tensors = tuple(tensors)
+        is_shared = shard is not False and world.size() > 1
+        self._tensors = tuple(replicas.same_data(tensors) if is_shared else tensors)
         self._batch_size, self._shuffle, self._drop_last = batch_size, shuffle, drop_last
         self._shard, self._progress = shard, progress
-        self._seed = int(randint(0, 1 << 32, ()).item()) if shuffle else 0
-        if shard and shuffle:
+        self._seed = int(randint(0, 1 << 32, (), generator=shared_generator).item()) if shuffle else 0
+        if is_shared and shuffle:
             self._seed = int(world.from_first(np.array(self._seed), "shuffles with a seed"))
         self._rows_done = 0
         # Whether a checkpoint has this very place, which the next loop must then go on from.
@@ -104,6 +108,7 @@ class Batches(Stateful, Generic[Batch]):
 
     def _loop(self, starts: range) -> Iterator[tuple[Batch, int]]:
         count, epoch = self._tensors[0].shape[0], self.epoch
+        is_sharded, steps = self._is_sharded(), replicas.steps_taken()
         # Unlike NumPy's newer generators, this one promises the same numbers in every release.
         order = (
             np.random.RandomState([self._seed, epoch]).permutation(count)
@@ -112,11 +117,20 @@ class Batches(Stateful, Generic[Batch]):
         )
         for start in self._with_bar(starts):
             rows = order[start : start + starts.step]
-            with replicas.sharded(rows) if self._shard else nullcontext(rows) as own:
+            with replicas.sharded(rows) if is_sharded else nullcontext(rows) as own:
                 yield self._take(own), start + len(rows)
+        if is_sharded and self._shard is None and starts and replicas.steps_taken() == steps:
+            raise RuntimeError(
+                f"cannot end a loop over batches that took no gradient: this rank saw only its part of the rows, "
+                f"one of {world.size()}. To see them all, loop under shaped.no_grad() or pass shard=False; "
+                "to combine the parts yourself, pass shard=True"
+            )
+
+    def _is_sharded(self) -> bool:
+        return ranks.replicas is not None and recording.get() if self._shard is None else self._shard
 
     def _starts(self, first: int) -> range:
-        step = self._batch_size * (world.size() if self._shard else 1)
+        step = self._batch_size * (world.size() if self._is_sharded() else 1)
         return range(first, self._tensors[0].shape[0] - (step - 1 if self._drop_last else 0), step)
 
     def _with_bar(self, starts: range) -> Iterable[int]:
@@ -165,7 +179,7 @@ def batches(
     batch_size: int,
     shuffle: bool = ...,
     drop_last: bool = ...,
-    shard: bool = ...,
+    shard: bool | None = ...,
     progress: bool = ...,
 ) -> Batches[Tensor[DT1, int, *Row1]]: ...
 @overload
@@ -177,7 +191,7 @@ def batches(
     batch_size: int,
     shuffle: bool = ...,
     drop_last: bool = ...,
-    shard: bool = ...,
+    shard: bool | None = ...,
     progress: bool = ...,
 ) -> Batches[tuple[Tensor[DT1, int, *Row1], Tensor[DT2, int, *Row2]]]: ...
 @overload
@@ -190,7 +204,7 @@ def batches(
     batch_size: int,
     shuffle: bool = ...,
     drop_last: bool = ...,
-    shard: bool = ...,
+    shard: bool | None = ...,
     progress: bool = ...,
 ) -> Batches[tuple[Tensor[DT1, int, *Row1], Tensor[DT2, int, *Row2], Tensor[DT3, int, *Row3]]]: ...
 @overload
@@ -204,7 +218,7 @@ def batches(
     batch_size: int,
     shuffle: bool = ...,
     drop_last: bool = ...,
-    shard: bool = ...,
+    shard: bool | None = ...,
     progress: bool = ...,
 ) -> Batches[tuple[AnyTensor, ...]]: ...
 def batches(
@@ -212,13 +226,13 @@ def batches(
     batch_size: int,
     shuffle: bool = True,
     drop_last: bool = False,
-    shard: bool = True,
+    shard: bool | None = None,
     progress: bool = False,
 ) -> Batches[Any]:
     """The same rows of each tensor, `batch_size` at a time: a tuple of tensors, or for one tensor a tensor.
 
     With `shuffle`, each epoch has a new order, which follows from `shaped.seed`. `progress` draws a bar.
-    Under MPI each rank gets `batch_size` rows of its own, unless `shard` is off.
+    Under MPI each rank gets `batch_size` rows of its own in a loop that trains, or as `shard` says.
 
     >>> for x, y in batches(sh.zeros((5, 3)), sh.arange(5), batch_size=3, shuffle=False):
     ...     print(x.shape, y.tolist())

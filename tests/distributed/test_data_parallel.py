@@ -11,13 +11,15 @@ import pytest
 import shaped as sh
 
 PROGRAMS = Path(__file__).with_name("programs.py")
-MPIEXEC = [str(Path(sys.executable).with_name("mpiexec")), "-hosts", "127.0.0.1"]
+MPIEXEC = [str(Path(sys.executable).with_name("mpiexec")), "-hosts", "127.0.0.1", "-iface", "lo"]
 LOCAL = {**os.environ, "UCX_TLS": "self,sm", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
 
 
-def launch(ranks, *arguments):
-    command = [*([*MPIEXEC, "-n", ranks] if ranks > 1 else []), sys.executable, *arguments]
-    return subprocess.run(list(map(str, command)), env=LOCAL, capture_output=True, text=True, timeout=120)
+def launch(ranks, *arguments, options=(), variables=()):
+    command = [*([*MPIEXEC, *options, "-n", ranks] if ranks > 1 else []), sys.executable, *arguments]
+    return subprocess.run(
+        list(map(str, command)), env=LOCAL | dict(variables), capture_output=True, text=True, timeout=120
+    )
 
 
 def reports(ranks, name, folder, *arguments):
@@ -34,6 +36,47 @@ def test_ranks_train_as_one_process_with_their_batches_joined(ranks, mode, tmp_p
     assert others == [first] * (ranks - 1)
     for key, values in wanted.items():
         np.testing.assert_allclose(first[key], values, rtol=1e-10)
+
+
+@pytest.mark.parametrize("mode", ["eager", "jit", "forward"])
+def test_each_loss_trains_as_in_one_process_or_is_refused(mode, tmp_path):
+    (wanted,) = reports(1, "losses", tmp_path, "eager")
+    first, second = reports(2, "losses", tmp_path, mode)
+    assert first == second
+    refused = {key.partition(":")[0] for key in first if key.endswith("refused")}
+    hidden = {"masked"} if mode == "forward" else set()
+    assert refused == {"plain sum", "plain own sum", "plain large sum", "plain root", *hidden}
+    for key, values in wanted.items():
+        if key.partition(":")[0] not in refused:
+            np.testing.assert_allclose(first[key], values, rtol=1e-9, atol=1e-12, err_msg=key)
+
+
+def test_evaluating_sampling_and_an_open_iterator(tmp_path):
+    (wanted,) = reports(1, "habits", tmp_path)
+    first, second = reports(2, "habits", tmp_path)
+    assert (wanted["score"], wanted["slope"]) == (7, 2)
+    wanted |= {"other data": True, "part of a score": True, "sum": [0, 2, 4, 6, 8]}
+    wanted["bias"] = pytest.approx(wanted["bias"])
+    assert first == wanted
+    assert {key for key in first if first[key] != second[key]} == {"own rows", "own noise"}
+
+
+def test_ranks_that_learn_their_number_through_a_port():
+    code = "import shaped.distributed as d; d.init(); print(d.size(), end='')"
+    assert launch(2, "-c", code, options=["-pmi-port"]).stdout == "22"
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_refused"),
+    [
+        ({"SLURM_NTASKS": "2", "SLURM_PROCID": "1"}, True),
+        ({"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}, False),
+        ({"WORLD_SIZE": "2", "RANK": "0"}, True),
+    ],
+)
+def test_a_launcher_that_mpi_does_not_know_is_an_error(variables, is_refused):
+    done = launch(1, "-c", "import shaped.distributed as d; d.init()", variables=variables)
+    assert (bool(done.returncode), "cannot join the 2 ranks" in done.stderr) == (is_refused, is_refused)
 
 
 def test_what_ranks_share_and_what_is_their_own(tmp_path):

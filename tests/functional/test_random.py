@@ -1,4 +1,5 @@
 import copy
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -129,3 +130,25 @@ def test_state_rewinds_and_streams_differ():
         generator.set_stream(stream)
         found.append(sh.ones((64,)).dropout(generator=generator).tolist())
     assert found[0] == found[2] != found[1]
+
+
+def test_forked_workers_draw_apart_and_repeatably():
+    def draws():
+        sh.seed(0)
+        generator, context = sh.Generator(1), multiprocessing.get_context("fork")
+        results = context.SimpleQueue()
+
+        def draw():
+            results.put((sh.normal(()).item(), sh.normal((), generator=generator).item()))
+
+        for _ in range(2):
+            worker = context.Process(target=draw)
+            worker.start()
+            worker.join()
+        draw()
+        return [number for _ in range(3) for number in results.get()]
+
+    first = draws()
+    assert len(set(first)) == 6
+    assert first == draws()
+    assert first[4] == sh.normal((), generator=sh.Generator(0)).item()

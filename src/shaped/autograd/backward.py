@@ -6,6 +6,7 @@ from functools import lru_cache
 from shaped.autograd.gradients import Gradients
 from shaped.autograd.graph import ancestry, leading_to
 from shaped.autograd.retention import note_walk
+from shaped.core import ranks
 from shaped.core.conversion import constant
 from shaped.core.escapes import differentiations
 from shaped.core.modes import recording
@@ -17,8 +18,6 @@ from shaped.errors import DTypeError, GradientError, ShapeError
 from shaped.ops.elementwise import cast
 from shaped.ops.reduction import sum_to
 from shaped.shapes.rules import gradient as rule
-
-_weight: AnyTensor | None = None
 
 
 def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
@@ -37,10 +36,14 @@ def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
             "cannot call backward on a tensor that does not require grad: it depends on no parameter, "
             "or was computed under no_grad, or was returned by a jitted step that already updated them"
         )
-    order = ancestry([loss._snapshot()])
-    seed = unit_seed(loss)
-    if _weight is not None:
-        seed = _weight.to_dtype(seed.dtype).to(seed.device)
+    if ranks.replicas is not None:
+        return Gradients(ranks.replicas.backward(loss._snapshot(), retain_graph))
+    return Gradients(leaf_gradients(loss._snapshot(), unit_seed(loss), retain_graph))
+
+
+def leaf_gradients(loss: AnyTensor, seed: AnyTensor, retain_graph: bool) -> dict[Record, AnyTensor]:
+    """The gradient of every leaf, if that of `loss` is `seed`."""
+    order = ancestry([loss])
     found = propagate(order, seed, None, differentiable=False)
     note_walk(order, retain_graph)
     if running := differentiations.get():
@@ -50,18 +53,12 @@ def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
             found = {
                 leaf: wrap(x._data, x._signature, Record(GRADIENT, sources)) for leaf, x in found.items()
             }
-    return Gradients(found)
+    return found
 
 
 def unit_seed(loss: AnyTensor) -> AnyTensor:
     """The gradient of a loss with respect to itself."""
     return constant(1, gradient_dtype(loss._signature.dtype), loss._signature.device)
-
-
-def weigh_losses_by(weight: AnyTensor) -> None:
-    """Name the rank-0 cell that `backward` starts from: a rank with less of a batch counts for less."""
-    global _weight
-    _weight = weight
 
 
 def require_loss(loss: AnyTensor, call: str) -> None:

@@ -9,39 +9,48 @@ import time
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from shaped.autograd.backward import weigh_losses_by
 from shaped.core.conversion import adopt
 from shaped.core.threads import get_num_threads, set_num_threads
 from shaped.distributed import world
-from shaped.distributed.replicas import loss_weight
+from shaped.distributed.exchanges import row_share
 from shaped.functional.generator import default_generator
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-# MPICH, Intel MPI and Slurm set the first, and Open MPI the second.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+# In order of trust: mpiexec may start another number of processes than the Slurm job around it has tasks.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
+# A launcher that sets one of these tells the size to MPI alone.
+_CONTACT_VARIABLES = ("PMI_PORT", "PMI_FD", "PMIX_RANK")
+# The size, and a variable that shows that this process is one of that many: Slurm's, then torchrun's.
+_OTHER_LAUNCHERS = {
+    "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
+    "SLURM_NTASKS": "SLURM_PROCID",
+    "WORLD_SIZE": "RANK",
+}
 _SECONDS_TO_FORWARD_OUTPUT = 0.2
 
 
 def init() -> None:
     """Train together with the other processes that `mpiexec` started. Without `mpiexec` it does nothing.
 
-    From here on, every rank draws rank 0's random numbers, except for dropout masks. An optimizer starts
-    from rank 0's parameters and steps with the mean gradient, `data.batches` gives each rank its own rows,
-    and only rank 0 writes checkpoints. Call it before anything else.
+    From here on, every rank draws rank 0's random numbers until the first optimizer is built, and then its own.
+    An optimizer starts from rank 0's parameters and steps with the mean gradient, `data.batches` gives each rank
+    its own rows, and only rank 0 writes checkpoints. Call it before anything else.
     """
-    launched = max(int(os.environ.get(name, 1)) for name in _SIZE_VARIABLES)
-    if world.size() > 1 or (launched == 1 and "PMIX_RANK" not in os.environ):
+    variable, launched = _launched()
+    if world.size() > 1 or launched == 1:
         return
     try:
         import threadpoolctl
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise ImportError(f"cannot train under mpiexec without shaped's `mpi` extra: {error}") from None
-    if MPI.COMM_WORLD.Get_size() < launched:
+    if launched is not None and MPI.COMM_WORLD.Get_size() < launched:
         raise RuntimeError(
-            f"cannot join the {launched} ranks: mpiexec and mpi4py belong to different MPI libraries"
+            f"cannot join the {launched} ranks that {variable} announces: MPI sees {MPI.COMM_WORLD.Get_size()}. "
+            "Start them with the mpiexec of the library that mpi4py uses, or with srun --mpi=pmi2; "
+            f"to run alone, set {variable}=1"
         )
     if MPI.COMM_WORLD.Get_size() == 1:
         return
@@ -52,7 +61,25 @@ def init() -> None:
     threadpoolctl.threadpool_limits(get_num_threads())
     default_generator.set_state(adopt(world.from_first(default_generator.get_state().numpy(), "starts with")))
     default_generator.set_stream(world.rank())
-    weigh_losses_by(loss_weight())
+    row_share()  # A cell cannot be made later, inside a trace.
+
+
+def _launched() -> tuple[str, int | None]:
+    """The variable that tells how many processes were started, and that number if MPI need not be asked."""
+    for name in _SIZE_VARIABLES:
+        if name in os.environ:
+            return name, int(os.environ[name])
+    for name in _CONTACT_VARIABLES:
+        if name in os.environ:
+            return name, None
+    sizes = [
+        (name, int(os.environ[name]))
+        for name, rank in _OTHER_LAUNCHERS.items()
+        if {name, rank} <= os.environ.keys()
+    ]
+    if "SLURM_STEP_NUM_TASKS" in os.environ:
+        sizes = [each for each in sizes if each[0] != "SLURM_NTASKS"]
+    return max(sizes, key=lambda each: each[1], default=("", 1))
 
 
 def _share_of_cores(everyone: Intracomm) -> int:

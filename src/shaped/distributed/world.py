@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 _communicator: Intracomm | None = None
 _rank, _size = 0, 1
 _LONGEST_NOTE = 200
+# MPI counts in 32-bit integers.
+MESSAGE_BYTES = 1 << 30
 
 
 class OutOfStepError(RuntimeError):
@@ -41,23 +43,25 @@ def barrier() -> None:
     meet("waits at a barrier")
 
 
-def meet(doing: str, detail: object = None) -> None:
-    """Wait for every rank, and raise unless all are `doing` the same, to the same `detail`.
+def meet(doing: str, detail: object = None, number: float = 0.0) -> float:
+    """Wait for every rank, and raise unless all are `doing` the same, to the same `detail`. Sums their `number`s.
 
     Every exchange starts with this one, so a rank that has ended or gone astray is met by an error.
     """
     if _communicator is None:
-        return
-    from mpi4py import MPI
-
+        return number
     digest = zlib.crc32(f"{doing}{detail}".encode())
-    extremes = np.array([digest, -digest], np.int64)
-    _communicator.Allreduce(MPI.IN_PLACE, extremes, MPI.MAX)
-    if extremes[0] != -extremes[1]:
+    # The halves are equal on all ranks if both their sums and the sums of their squares say so, and f64 is exact.
+    low, high = digest & 0xFFFF, digest >> 16
+    check, total = low * low + high * high, np.empty(4)
+    _communicator.Allreduce(np.array([low, high, check, number], np.float64), total)
+    *sums, number = total.tolist()
+    if sums != [low * _size, high * _size, check * _size]:
         note = doing if detail is None else f"{doing} {detail}"[:_LONGEST_NOTE]
         first, *others = _communicator.allgather((digest, note))
-        number, other = next((n, each) for n, each in enumerate(others, 1) if each[0] != first[0])
-        raise OutOfStepError(f"the ranks are out of step: rank 0 {first[1]}, but rank {number} {other[1]}")
+        rank, other = next((n, each) for n, each in enumerate(others, 1) if each[0] != first[0])
+        raise OutOfStepError(f"the ranks are out of step: rank 0 {first[1]}, but rank {rank} {other[1]}")
+    return number
 
 
 def from_first(array: NDArray[Any], doing: str) -> NDArray[Any]:
@@ -66,7 +70,8 @@ def from_first(array: NDArray[Any], doing: str) -> NDArray[Any]:
         return array
     meet(doing, f"{array.shape} of {array.dtype}")
     copied = np.array(array, order="C")
-    _communicator.Bcast(copied.reshape(-1).view(np.uint8))
+    for message in _messages(copied.reshape(-1).view(np.uint8)):
+        _communicator.Bcast(message)
     return copied
 
 
@@ -74,7 +79,15 @@ def summed(array: NDArray[Any], doing: str) -> NDArray[Any]:
     """The sum of the ranks' arrays, on every rank."""
     if _communicator is None:
         return array
+    if not array.ndim and array.dtype == np.float64:
+        return np.array(meet(doing, "a number", float(array)))
     meet(doing, f"{array.shape} of {array.dtype}")
     total = np.empty(array.shape, array.dtype)
-    _communicator.Allreduce(np.asarray(array, order="C"), total)
+    for own, summed in zip(_messages(np.ravel(array)), _messages(total.reshape(-1)), strict=True):
+        _communicator.Allreduce(own, summed)
     return total
+
+
+def _messages(flat: NDArray[Any]) -> list[NDArray[Any]]:
+    length = MESSAGE_BYTES // flat.itemsize
+    return [flat[start : start + length] for start in range(0, flat.size, length)]

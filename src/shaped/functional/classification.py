@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple
 
+from shaped.core import ranks
 from shaped.core.checked import checked
 from shaped.core.native import NATIVE_FROM
 from shaped.core.value import AnyTensor
-from shaped.dtypes import i64
+from shaped.dtypes import f64, i64
 from shaped.functional.activation import less_peak
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
@@ -163,9 +164,18 @@ def cross_entropy(
     0.6931
     """
     classes = min(1, x.ndim - 1) if axis is None else axis % x.ndim
-    if weight is None and not label_smoothing and target.dtype.kind != "float":
-        return _plain_entropy(x, target, ignore_index, reduction, classes)
-    return _any_entropy(x, target, weight, ignore_index, reduction, float(label_smoothing), classes)
+    has_labels = target.dtype.kind != "float"
+    if weight is None and not label_smoothing and has_labels:
+        loss = _plain_entropy(x, target, ignore_index, reduction, classes)
+    else:
+        loss = _any_entropy(x, target, weight, ignore_index, reduction, float(label_smoothing), classes)
+    if ranks.replicas is None or not (has_labels and loss.requires_grad) or reduction == "none":
+        return loss
+    if reduction == "sum":
+        return ranks.replicas.sum_over(loss, target)
+    counted = target != ignore_index
+    shares = counted if weight is None else keep(counted, weight.detach()[cast(keep(counted, target), i64)])
+    return ranks.replicas.mean_over(loss, cast(shares, f64).sum())
 
 
 @fused()

@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shaped.core import ranks
 from shaped.core.cell import Cell
 from shaped.core.checked import checked
+from shaped.core.modes import recording
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, f64
 from shaped.errors import DTypeError
@@ -202,14 +204,36 @@ def batch_norm(
     [[-1.0], [1.0]]
     """
     shape, axes = (x._signature.shape[1],) + (1,) * (x.ndim - 2), (0, *range(2, x.ndim))
-    if not training:
-        given = zip((running_mean, running_var, weight, bias), (0, 1, 1, 0), strict=True)
-        mean, variance, scale, shift = [_or_filled(each, shape, x, default) for each, default in given]
-        return _rescaled(x, mean, variance, scale, shift, float(eps))
     norm = _Norm(axes, float(eps), space=axes[1:])
-    if running_mean is not None and running_var is not None and x.size:
-        _track(x.detach(), norm, running_mean, running_var, momentum)
-    return _normed(x, weight, bias, shape, norm)
+    is_tracking = running_mean is not None and running_var is not None and x.size
+    if not training:
+        moments = running_mean, running_var
+    elif ranks.replicas is not None and recording.get() and x.size:
+        mean, variance, unbiased = _over_ranks(x, norm, ranks.replicas)
+        moments = mean, variance
+        if is_tracking:
+            _track(running_mean, running_var, mean.detach(), unbiased.detach(), momentum)
+    else:
+        if is_tracking:
+            held = x.detach()
+            _track(running_mean, running_var, _batch_mean(held, norm), _variance(held, norm, 1), momentum)
+        return _normed(x, weight, bias, shape, norm)
+    given = zip((*moments, weight, bias), (0, 1, 1, 0), strict=True)
+    mean, variance, scale, shift = [_or_filled(each, shape, x, default) for each, default in given]
+    return _rescaled(x, mean, variance, scale, shift, float(eps))
+
+
+def _over_ranks(x: AnyTensor, norm: _Norm, replicas: ranks.Replicas) -> list[AnyTensor]:
+    """The mean, variance and unbiased variance of the ranks' batches joined."""
+    count = x.size // x.shape[1]
+    mean, variance = _batch_mean(x, norm).to_dtype(f64), _variance(x, norm, 0).to_dtype(f64)
+    # One exchange serves, because f64 has the digits for a difference of squares.
+    sums = replicas.total(
+        views.concat([views.filled(mean, 1, (1,)), mean, variance + mean * mean], 0) * count
+    )
+    whole, (mean, square) = sums[0], (sums[1:] / sums[0]).chunk(2)
+    variance = (square - mean * mean).relu()
+    return [each.to_dtype(accumulator(x.dtype)) for each in (mean, variance, variance * whole / (whole - 1))]
 
 
 @fused()
@@ -220,22 +244,24 @@ def _batch_mean(x: AnyTensor, norm: _Norm) -> AnyTensor:
 
 
 @fused()
-def _unbiased_variance(x: AnyTensor, norm: _Norm) -> AnyTensor:
+def _variance(x: AnyTensor, norm: _Norm, correction: int) -> AnyTensor:
     x, count = x.to_dtype(accumulator(x.dtype)), x.size // x.shape[1]
-    return views.reshape(_moments(x, norm)[1] * (count / (count - 1)), x.shape[1:2])
+    return views.reshape(_moments(x, norm)[1] * (count / (count - correction)), x.shape[1:2])
 
 
-def _track(x: AnyTensor, norm: _Norm, mean: object, variance: object, momentum: float) -> None:
+def _track(
+    mean: object, variance: object, new_mean: AnyTensor, new_variance: AnyTensor, momentum: float
+) -> None:
     if not (isinstance(mean, Cell) and isinstance(variance, Cell)):
         raise TypeError(
             "cannot train batch_norm with running statistics that are plain tensors: use nn.Buffer"
         )
-    if not mean._signature.dtype is variance._signature.dtype is accumulator(x.dtype):
+    if not mean._signature.dtype is variance._signature.dtype is new_mean.dtype:
         raise DTypeError(
-            f"cannot train batch_norm with running statistics of {x.dtype}, which would overflow or stall: "
+            "cannot train batch_norm with running statistics in half precision, which would overflow or stall: "
             "keep them in f32, with nn.Buffer(value, full_precision=True)"
         )
-    for running, batch in ((mean, _batch_mean(x, norm)), (variance, _unbiased_variance(x, norm))):
+    for running, batch in ((mean, new_mean), (variance, new_variance)):
         running._assign(running._snapshot() * (1 - momentum) + batch * momentum)
 
 

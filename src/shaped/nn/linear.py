@@ -10,6 +10,7 @@ from shaped.core.value import AnyTensor
 from shaped.dtypes import DType, Float, f32, i64
 from shaped.functional.annotations import DT, Dims
 from shaped.functional.creation import arange
+from shaped.functional.generator import shared_generator
 from shaped.functional.indexing import embedding
 from shaped.functional.products import linear
 from shaped.functional.random import normal
@@ -71,7 +72,7 @@ class Embedding(Module, Generic[In, Width, Element]):
     ) -> None:
         require_sizes(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
-        rows: Any = normal((num_embeddings, embedding_dim), dtype=dtype)
+        rows: Any = normal((num_embeddings, embedding_dim), dtype=dtype, generator=shared_generator)
         if padding_idx is not None:
             rules.embedding(TensorType(i64, ()), rows._signature, padding_idx)
             rows = rows.masked_fill(arange(num_embeddings)[:, None] == padding_idx % num_embeddings, 0)
