@@ -35,6 +35,8 @@ def train(folder, mode):
         for _ in range(3):
             for batch in batches:
                 step(*batch)
+        if mode == "jit":
+            step.explain()  # It raises if the step ran eagerly.
         optimizer.step(sum((gradients(*batch) for batch in batches), sh.Gradients()))
     report(folder, model.state_dict())
 
@@ -91,6 +93,8 @@ def losses(folder, mode):
                 step(x, y)
         except sh.GradientError:
             return found.update({f"{name}: refused": sh.tensor(True)})
+        if mode != "eager":
+            (step if mode == "jit" else forward).explain()
         found.update({f"{name}: {key}": each for key, each in model.state_dict().items()})
 
     for name, loss_of in LOSSES.items():

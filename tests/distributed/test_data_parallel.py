@@ -23,7 +23,7 @@ def launch(ranks, *arguments, options=(), variables=()):
 
 
 def reports(ranks, name, folder, *arguments):
-    done = launch(ranks, PROGRAMS, name, folder, *arguments)
+    done = launch(ranks, "-W", "error::RuntimeWarning", PROGRAMS, name, folder, *arguments)
     assert done.returncode == 0, done.stderr
     loaded = [sh.io.load_npz(folder / f"{rank}-of-{ranks}") for rank in range(ranks)]
     return [{key: tensor.tolist() for key, tensor in each.items()} for each in loaded]

@@ -142,6 +142,7 @@ def test_an_augmented_assignment_changes_the_cell(name, mode):
     assert held.item() == change(start, 3)
 
 
+@pytest.mark.filterwarnings("error")
 def test_cells_stay_registered_through_assignments(mode):
     class Counting(nn.Module):
         def __init__(self):
@@ -156,10 +157,10 @@ def test_cells_stay_registered_through_assignments(mode):
 
     model = Counting()
     step = mode(lambda: model())
-    for _ in range(3):
+    for _ in range(20):
         step()
     found = {name: each.item() for name, each in model.state_dict().items()}
-    assert found == {"gains.0": 1, "seen": 3, "level": 1.75}
+    assert found == {"gains.0": 2**-17, "seen": 20, "level": 2 - 2**-19}
 
 
 def test_an_assignment_that_would_lose_a_gradient_or_a_cell_is_refused():
@@ -173,3 +174,15 @@ def test_an_assignment_that_would_lose_a_gradient_or_a_cell_is_refused():
     with pytest.raises(TypeError, match=r"another nn\.Buffer"):
         layer.running_mean = sh.zeros((2,))
     assert (layer.weight.item(), layer.running_mean.item()) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.Parameter(sh.ones((2,))) * 0.02, lambda: sh.ones((2,), requires_grad=True)]
+)
+def test_a_tensor_that_only_looks_like_a_parameter_is_refused(make):
+    model = nn.Sequential(nn.PReLU(), nn.ReLU())
+    model[1].last_input = model[0](sh.ones((1,)))
+    assert len(model.parameters()) == 1
+    model[1].scale = make()
+    with pytest.raises(TypeError, match=r"cannot train 1\.scale"):
+        model.parameters()

@@ -43,11 +43,6 @@ def row_share() -> AnyBuffer:
     return Buffer(constant(1, f64))
 
 
-def own_rows(x: AnyTensor) -> AnyTensor:
-    """`x`, or zeros on a rank that has no row of the present batch and only repeats another's."""
-    return (row_share() > 0).to(x.device).where(x, 0)
-
-
 def sum(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     """The sum of a tensor over the ranks, which must all call this. Gradients flow through it.
 
@@ -57,7 +52,9 @@ def sum(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     require_tensor("distributed.sum", x._signature if isinstance(x, Value) else x, NUMBERS)
     if world.size() == 1:
         return x._snapshot()
-    return all_reduce(own_rows(x.to_dtype(accumulator(x.dtype))), "takes a sum of").to_dtype(x.dtype)
+    # A rank that has no row of the present batch only repeats another's.
+    own = (row_share() > 0).to(x.device).where(x.to_dtype(accumulator(x.dtype)), 0)
+    return all_reduce(own, "takes a sum of").to_dtype(x.dtype)
 
 
 def mean(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:

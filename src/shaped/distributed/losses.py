@@ -13,16 +13,16 @@ import numpy as np
 
 from shaped.autograd.graph import ancestry
 from shaped.compiler.compiled import Compiled
-from shaped.compiler.graph import Literal
 from shaped.core.conversion import constant
 from shaped.core.device import Array, Device
 from shaped.core.dispatch import apply
 from shaped.core.op import Op, Rule
 from shaped.core.value import AnyTensor, Record, wrap
 from shaped.distributed import world
-from shaped.distributed.exchanges import ALL_REDUCE, all_reduce, own_rows, row_share
+from shaped.distributed.exchanges import ALL_REDUCE, row_share
 from shaped.dtypes import f64
 from shaped.errors import GradientError
+from shaped.graph.nodes import Literal
 from shaped.nn.cells import current
 from shaped.ops import views
 from shaped.ops.elementwise import ADD, CAST, DIV, MUL, NEG, SUB
@@ -43,13 +43,22 @@ _A_CURVE = (
 _HIDDEN = "divides by a count of each rank's own inside a jitted function: call backward inside it too"
 
 
+def _weight(xp: Any, divisor: Array, share: Array, device: Device, number: int) -> Array:
+    """What turns a rank's share of the rows into its share of the divisor."""
+    own, rows = float(device.download(divisor)), float(device.download(share))
+    whole = world.meet(f"adds up the divisor of mean {number}", number=own if rows else 0.0) * rows
+    return device.upload(np.array(own * world.size() / whole if whole else 0.0))
+
+
+_WEIGHT = Op("weight_among_ranks", lambda divisor, *_: divisor, _weight, may_raise=lambda *_: True)
+
+
 def _weighed(grad: AnyTensor, out: AnyTensor, loss: AnyTensor, divisor: AnyTensor) -> AnyTensor:
-    numbers = numbering.get()
+    numbers, device = numbering.get(), divisor.device
     if numbers is None:
         return grad
-    own = own_rows(divisor.to_dtype(f64))
-    whole = all_reduce(own, f"adds up the divisor of mean {next(numbers)},") * row_share().to(own.device)
-    return grad * (whole == 0).where(0, own * world.size() / whole).to_dtype(grad.dtype)
+    weight = apply(_WEIGHT, (divisor.to_dtype(f64), row_share().to(device)), device, next(numbers))
+    return grad * weight.to_dtype(grad.dtype)
 
 
 _MEAN = Rule("mean over the ranks", derivative=(_weighed, None), widens=False)

@@ -86,7 +86,7 @@ def averaged(gradients: Gradients) -> Gradients:
         return gradients
     alive = ((number, each()) for number, each in enumerate(_replicated))
     trained = {number: each for number, each in alive if each is not None and each in gradients}
-    doing = f"averages {len(trained)} gradients (set {zlib.crc32(str(list(trained)).encode()):08x}) in"
+    doing = f"averages {len(trained)} gradients (set {hash(tuple(trained)) % 2**32:08x}) in"
     by_leaf = _Averaged(gradients._by_leaf)
     for bucket in _buckets(list(trained.values())):
         wide = accumulator(bucket[0].dtype)

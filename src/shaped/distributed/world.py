@@ -79,8 +79,6 @@ def summed(array: NDArray[Any], doing: str) -> NDArray[Any]:
     """The sum of the ranks' arrays, on every rank."""
     if _communicator is None:
         return array
-    if not array.ndim and array.dtype == np.float64:
-        return np.array(meet(doing, "a number", float(array)))
     meet(doing, f"{array.shape} of {array.dtype}")
     total = np.empty(array.shape, array.dtype)
     for own, summed in zip(_messages(np.ravel(array)), _messages(total.reshape(-1)), strict=True):

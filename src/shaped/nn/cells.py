@@ -20,8 +20,7 @@ Dims = TypeVarTuple("Dims")
 
 def _in_place(operation: Callable[[Any, Any], AnyTensor], symbol: str) -> Callable[[Any, Any], Any]:
     def method(self: AnyCell, other: Any) -> AnyCell:
-        with cell.lock:
-            self._assign_untracked(operation(self, other), f"use {symbol} on a {type(self).__name__}")
+        self._assign_untracked(operation(self, other), f"use {symbol} on a {type(self).__name__}")
         return self
 
     return method

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, MappingView
 from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import IntEnum
-from functools import partial
+from functools import lru_cache, partial
 from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shaped.core.value import Value
+from shaped.core.value import Value, is_tracked
 from shaped.nn.cells import AnyCell, Assignable, Buffer, Parameter
 from shaped.nn.state import Stateful
 
@@ -30,10 +30,12 @@ class Composite(Stateful):
 
     def _members(self) -> Iterable[tuple[object, object]]:
         """What it holds, under the names that state dicts use."""
-        own = dict(_attributes(self))
-        yield from own.items()
-        shared = {name: each for kind in reversed(type(self).__mro__) for name, each in vars(kind).items()}
-        yield from ((name, each) for name, each in shared.items() if name not in own and _is_part(each))
+        members = dict(_attributes(self))
+        for kind in _own_classes(type(self)):
+            members |= {
+                name: each for name, each in vars(kind).items() if _is_part(each) and name not in members
+            }
+        return members.items()
 
     def _cells(self) -> dict[str, AnyCell]:
         cells: dict[str, AnyCell] = {}
@@ -64,32 +66,36 @@ class Member(NamedTuple):
 
 
 def walk(root: Composite, loosest: Route = Route.UNORDERED) -> list[tuple[str, object]]:
-    """Every module and cell within `root`, in the order of definition.
+    """Every module and cell within `root`, in the order of definition, and each attribute that takes gradients.
 
     A part has each of its direct names, as a tied weight does. A looser route only names a part that has none.
     """
     search = Search()
-    found: list[tuple[str, object]] = []
+    found: list[tuple[str, object]] = [("", root)]
     unordered: list[Member] = []
-    named = search.reach(root, Route.DIRECT)
+    named: set[int] = set()
 
-    def visit(part: object, name: str, path: tuple[int, ...]) -> None:
-        found.append((name, part))
-        path = (*path, id(part))
-        members = search.parts(part)
+    def visit(owner: Composite, prefix: str, path: tuple[int, ...]) -> None:
+        members = search.parts(owner)
         for member in members:
-            key, full = id(member.value), _joined(name, member.name)
-            if key in path or member.route > loosest or (member.route and key in named):
+            name, part, route, _, _ = member
+            if id(part) in path or route > loosest:
                 continue
-            if member.route is Route.UNORDERED:
-                unordered.append(member._replace(name=full))
-            elif not member.route:
-                visit(member.value, full, path)
-            elif not _leads_back(member._replace(name=full), members, path):
-                named.update(search.reach(member.value, Route.DIRECT))
-                visit(member.value, full, path)
+            name = _joined(prefix, name)
+            if route:
+                if not named:
+                    named.update(search.reach(root, Route.DIRECT))
+                if route is Route.UNORDERED:
+                    unordered.append(member._replace(name=name))
+                    continue
+                if id(part) in named or _leads_back(member._replace(name=name), members, path):
+                    continue
+                named.update(search.reach(part, Route.DIRECT))
+            found.append((name, part))
+            if isinstance(part, Composite):
+                visit(part, name, (*path, id(part)))
 
-    visit(root, "", ())
+    visit(root, "", (id(root),))
     for member in unordered:
         if id(member.value) not in named:
             raise TypeError(
@@ -128,7 +134,14 @@ class Search:
         if not isinstance(part, Composite):
             return []
         if id(part) not in self._parts:
-            self._parts[id(part)] = self.among(part._members())
+            found = self._parts[id(part)] = []
+            for key, each in part._members():
+                if _is_bare(each):
+                    continue
+                if _is_part(each) or (isinstance(each, Value) and is_tracked(each)):
+                    found.append(Member(str(key), each))
+                else:
+                    found += self.among([(key, each)])
         return self._parts[id(part)]
 
     def reach(self, root: object, loosest: Route) -> set[int]:
@@ -144,7 +157,7 @@ class Search:
     def among(self, members: Iterable[tuple[object, object]]) -> list[Member]:
         """The modules and cells among some named values, or held by them."""
         found = []
-        pending = [Member(str(key), each) for key, each in members if type(each) not in _ATOMS][::-1]
+        pending = [Member(str(key), each) for key, each in members if not _is_bare(each)][::-1]
         while pending:
             name, value, route, within, helper = member = pending.pop()
             if _is_part(value):
@@ -159,7 +172,7 @@ class Search:
                     pending += [
                         Member(_joined(name, str(key)), each, *onward, first)
                         for key, each in contents
-                        if type(each) not in _ATOMS
+                        if not _is_bare(each)
                     ][::-1]
         return found
 
@@ -206,12 +219,30 @@ def _captured(function: FunctionType, package: str) -> Iterator[tuple[str, objec
         yield from (function.__kwdefaults__ or {}).items()
 
 
-def _attributes(value: object) -> Iterator[tuple[str, object]]:
-    with suppress(TypeError):  # An object of an extension type has none to show.
+def _attributes(value: object) -> Iterable[tuple[str, object]]:
+    try:
         state = object.__getstate__(value)  # a pair, if the class has slots
-        for attributes in state if isinstance(state, tuple) else (state,):
-            if isinstance(attributes, dict):
-                yield from attributes.items()
+    except TypeError:  # An object of an extension type has none to show.
+        return ()
+    if isinstance(state, tuple):
+        state = {**(state[0] or {}), **state[1]}
+    return state.items() if isinstance(state, dict) else ()
+
+
+@lru_cache(maxsize=1024)
+def _own_classes(kind: type) -> list[type]:
+    """A class and its bases, less those of this library and of Python."""
+    return [
+        each
+        for each in kind.__mro__
+        if each.__module__.partition(".")[0] not in ("shaped", "builtins", "typing")
+    ]
+
+
+def _is_bare(value: Any) -> bool:
+    """A quick way past what most attributes and most data are."""
+    kind = type(value)
+    return kind in _ATOMS or ((kind is list or kind is tuple) and _ATOMS.issuperset(map(type, value)))
 
 
 def _is_part(value: object) -> bool:

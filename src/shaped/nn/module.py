@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from shaped.autograd.graph import ancestry
 from shaped.core.device import Device
 from shaped.core.modes import tracer
-from shaped.core.value import AnyTensor, Value
+from shaped.core.value import AnyTensor, Record, Value
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, StateError
 from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Assignable, Buffer, Parameter, current
 from shaped.nn.copying import deep_copy
 from shaped.nn.members import Composite, walk
 from shaped.nn.state import overflow
+from shaped.tensors import Tensor
 
 T = TypeVar("T")
+
+_MOST_STRAY_STEPS = 3
 
 
 class Module(Composite):
@@ -58,8 +62,12 @@ class Module(Composite):
 
     def named_parameters(self) -> list[tuple[str, AnyParameter]]:
         """Each parameter, frozen or not, under the first of its names."""
-        named = self._found(Parameter)
+        tensors: list[tuple[str, AnyTensor]] = self._found(Tensor)
+        named = [(name, each) for name, each in tensors if isinstance(each, Parameter)]
         if tracer.get() is None:
+            for name, each in tensors:
+                if not isinstance(each, Assignable):
+                    _require_no_stray(name, each, {parameter._leaf for _, parameter in named})
             for name, parameter in named:
                 parameter._name = name
         return named
@@ -145,3 +153,15 @@ class Module(Composite):
             if isinstance(each, kind):
                 first.setdefault(id(each), (name, each))
         return list(first.values())
+
+
+def _require_no_stray(name: str, tensor: AnyTensor, leaves: set[Record]) -> None:
+    """Refuse an attribute such as `Parameter(x) * 0.1`, which looks trained and is not."""
+    steps = [each._record for each in ancestry([tensor]) if each._record]
+    sources = {step for step in steps if step.op is None}
+    # One with a longer history is an activation, kept from a call.
+    if len(steps) <= _MOST_STRAY_STEPS and sources and sources.isdisjoint(leaves):
+        raise TypeError(
+            f"cannot train {name}: it takes gradients, but is no nn.Parameter and comes from none in this "
+            "module; wrap its final value in nn.Parameter, or detach() it"
+        )
