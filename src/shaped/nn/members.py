@@ -31,7 +31,7 @@ class Composite(Stateful):
     def _members(self) -> Iterable[tuple[object, object]]:
         """What it holds, under the names that state dicts use."""
         members = dict(_attributes(self))
-        for kind in _own_classes(type(self)):
+        for kind in _own_classes(type(self).__mro__):
             members |= {
                 name: each for name, each in vars(kind).items() if _is_part(each) and name not in members
             }
@@ -230,12 +230,10 @@ def _attributes(value: object) -> Iterable[tuple[str, object]]:
 
 
 @lru_cache(maxsize=1024)
-def _own_classes(kind: type) -> list[type]:
-    """A class and its bases, less those of this library and of Python."""
+def _own_classes(kinds: tuple[type, ...]) -> list[type]:
+    """The classes that belong neither to this library nor to Python."""
     return [
-        each
-        for each in kind.__mro__
-        if each.__module__.partition(".")[0] not in ("shaped", "builtins", "typing")
+        each for each in kinds if each.__module__.partition(".")[0] not in ("shaped", "builtins", "typing")
     ]
 
 
