@@ -1,22 +1,73 @@
 """Gives temporaries places in one arena, so that those never alive together share memory."""
 
+import math
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from shaped.compiler.ir.nests import Allocation
+from shaped.core.sizes import ceil_divide, is_dynamic, larger, named
 
 ALIGNMENT = 64
 TOLERATED_GROWTH = 1.25
+# Buffers of dynamic size share a slot if their typical sizes are within this many doublings.
+SLOT_OCTAVES = 2
+
+Layout: TypeAlias = tuple[dict[Allocation, int], int]
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_divide(size, ALIGNMENT) * ALIGNMENT
 
 
-def plan_arena(uses: Sequence[Iterable[Allocation]]) -> tuple[dict[Allocation, int], int]:
+def plan_arena(uses: Sequence[Iterable[Allocation]]) -> Layout:
     """Byte offsets for the buffers that each stage in turn uses, and the arena's size."""
-    stages = [list(buffers) for buffers in uses]
+    return _with_dynamic(_plan_tightly, uses)
+
+
+def plan_owned_arena(uses: Sequence[Iterable[Allocation]]) -> Layout:
+    """`plan_arena` for threads, in which only buffers of one size share a place, if that takes little more.
+
+    Threads divide such buffers alike, so none writes where another's cache holds an earlier one.
+    """
+    return _with_dynamic(_plan_by_size, uses)
+
+
+def _with_dynamic(
+    plan: Callable[[list[list[Allocation]]], Layout], uses: Sequence[Iterable[Allocation]]
+) -> Layout:
+    """`plan` for the buffers of constant size. The others follow in slots, each as large as its largest."""
+    stages = [list(dict.fromkeys(buffers)) for buffers in uses]
+    offsets, size = plan([[x for x in buffers if not is_dynamic(x.size)] for buffers in stages])
+    for slot in _slots([[x for x in buffers if is_dynamic(x.size)] for buffers in stages]):
+        offsets.update(dict.fromkeys(slot, size))
+        size = named(size + aligned(larger(*dict.fromkeys([buffer.bytes for buffer in slot]))))
+    return offsets, size
+
+
+def _slots(stages: Sequence[Sequence[Allocation]]) -> list[list[Allocation]]:
+    """Sets of buffers of about one size, of which no two are alive together."""
+    last_use = {buffer: stage for stage, buffers in enumerate(stages) for buffer in buffers}
+    slots: list[list[Allocation]] = []
+    placed: set[Allocation] = set()
+    for stage, buffers in enumerate(stages):
+        for buffer in [each for each in buffers if each not in placed]:
+            fits = [
+                (slot[0].bytes != buffer.bytes, ratio, number)
+                for number, slot in enumerate(slots)
+                if last_use[slot[-1]] < stage
+                if (ratio := abs(math.log2(slot[0].typical_bytes / buffer.typical_bytes))) <= SLOT_OCTAVES
+            ]
+            if fits:
+                slots[min(fits)[2]].append(buffer)
+            else:
+                slots.append([buffer])
+            placed.add(buffer)
+    return slots
+
+
+def _plan_tightly(stages: Sequence[Sequence[Allocation]]) -> Layout:
     last_use = {buffer: stage for stage, buffers in enumerate(stages) for buffer in buffers}
     offsets: dict[Allocation, int] = {}
     gaps: list[tuple[int, int]] = []
@@ -32,11 +83,7 @@ def plan_arena(uses: Sequence[Iterable[Allocation]]) -> tuple[dict[Allocation, i
     return offsets, size
 
 
-def plan_owned_arena(uses: Sequence[Sequence[Allocation]]) -> tuple[dict[Allocation, int], int]:
-    """`plan_arena` for threads, in which only buffers of one size share a place, if that takes little more.
-
-    Threads divide such buffers alike, so none writes where another's cache holds an earlier one.
-    """
+def _plan_by_size(uses: Sequence[Sequence[Allocation]]) -> Layout:
     by_size: defaultdict[int, defaultdict[int, list[Allocation]]] = defaultdict(lambda: defaultdict(list))
     for stage, buffers in enumerate(uses):
         for buffer in buffers:
@@ -44,10 +91,10 @@ def plan_owned_arena(uses: Sequence[Sequence[Allocation]]) -> tuple[dict[Allocat
     offsets: dict[Allocation, int] = {}
     size = 0
     for stages in by_size.values():
-        own, length = plan_arena(list(stages.values()))
+        own, length = _plan_tightly(list(stages.values()))
         offsets.update({buffer: size + offset for buffer, offset in own.items()})
         size += length
-    tight = plan_arena(uses)
+    tight = _plan_tightly(uses)
     return (offsets, size) if size <= tight[1] * TOLERATED_GROWTH else tight
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from shaped.core.signature import signature
+from shaped.core.sizes import typical
 from shaped.graph.nodes import Node
 from shaped.ops.contraction import CONTRACT
 from shaped.ops.elementwise import ADD
@@ -50,7 +51,7 @@ def stack_products(nodes: Sequence[Node], results: Collection[Node]) -> tuple[li
 def _is_shallow(node: Node) -> bool:
     """Whether it is a product whose operands are cheaper to copy than its result is to add."""
     sums = node.op is CONTRACT and not set(node.params[0]) <= set(node.params[2])
-    return sums and sum(each.signature.size for each in node.inputs) < 2 * node.signature.size
+    return sums and sum(typical(x.signature.size) for x in node.inputs) < 2 * typical(node.signature.size)
 
 
 def _stacked(products: Sequence[Node], ordered: list[Node]) -> Node:

@@ -9,6 +9,7 @@ import numpy as np
 from shaped.compiler.codegen import transcendental
 from shaped.compiler.codegen.builder import BIT, IRValue, constant
 from shaped.compiler.codegen.symbol import BOOL, F32, F64, Symbol, Unsupported, is_half
+from shaped.core.sizes import present
 
 
 def _promoted(operands: Sequence[Any], floats: bool = False) -> list[Symbol]:
@@ -16,7 +17,8 @@ def _promoted(operands: Sequence[Any], floats: bool = False) -> list[Symbol]:
     lanes = next(each.lanes for each in operands if isinstance(each, Symbol))
     if any(isinstance(each, np.ndarray) and each.ndim for each in operands):
         raise Unsupported("an array among the operands")
-    dtype = np.result_type(*[each.dtype if isinstance(each, Symbol) else each for each in operands])
+    # A dynamic size promotes as the Python int that it stands for.
+    dtype = np.result_type(*[each.dtype if isinstance(each, Symbol) else present(each) for each in operands])
     if floats and dtype.kind in "iub":
         dtype = F64
     return [

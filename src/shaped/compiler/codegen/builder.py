@@ -6,10 +6,13 @@ than LLVM needs to compile the result, which the first call of a jitted function
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol, TypeAlias
+
+from shaped.core.sizes import Size
 
 
 class Type(NamedTuple):
@@ -52,8 +55,12 @@ class IRValue(NamedTuple):
         return f"{self.type} {self.name}"
 
 
-# Index arithmetic takes Python ints too, and folds them.
+# Index arithmetic takes Python ints and dynamic sizes too, and folds them.
 Index: TypeAlias = IRValue | int
+
+
+# The parameter through which a function reads dynamic sizes.
+SIZES = IRValue(POINTER, "%sizes")
 
 
 def constant(type: Type, number: float) -> IRValue:
@@ -70,6 +77,10 @@ def vector(scalar: str, numbers: Sequence[int]) -> IRValue:
 
 
 def as_value(index: Index, type: Type = I64) -> IRValue:
+    """A dynamic size is a register that the function loads on entry, from the array `%sizes`."""
+    if isinstance(index, Size):
+        assert type == I64
+        return IRValue(I64, f"%size.{index.slot}")
     return index if isinstance(index, IRValue) else constant(type, index)
 
 
@@ -110,16 +121,20 @@ class Function:
         self.module = module
         self.name = name
         self.parameters = [IRValue(type, f"%p{position}") for position, type in enumerate(parameters)]
-        self._header = (
-            f"define {convention} {result} @{name}({', '.join(map(str, self.parameters))}) nounwind"
-        )
+        self._header = f"define {convention} {result} @{name}"
         self._stack: list[str] = []
         self.lines: list[str] = []
         self._block = "entry"
         self._count = 0
 
     def __str__(self) -> str:
-        return "\n".join([self._header + " {", "entry:", *self._stack, *self.lines, "}"])
+        header = f"{self._header}({', '.join(map(str, self.parameters))}) nounwind {{"
+        body = "\n".join([*self._stack, *self.lines, "}"])
+        loads = [
+            f"%slot.{slot} = getelementptr i64, {SIZES}, i64 {slot}\n%size.{slot} = load i64, ptr %slot.{slot}"
+            for slot in (dict.fromkeys(re.findall(r"%size\.(\d+)", body)) if SIZES in self.parameters else ())
+        ]
+        return "\n".join([header, "entry:", *loads, body])
 
     def _fresh(self, prefix: str) -> str:
         self._count += 1
@@ -149,14 +164,18 @@ class Function:
         return self._emit(type, f"{operation} {value} to {type}")
 
     def add(self, left: Index, right: Index) -> Index:
-        if isinstance(left, int):
-            return left + right if isinstance(right, int) else self.add(right, left)
+        if not isinstance(left, IRValue):
+            return self.add(right, left) if isinstance(right, IRValue) else left + right
         return left if right == 0 else self.binary("add nsw", left, right)
 
     def scale(self, index: Index, factor: int) -> Index:
-        if isinstance(index, int):
+        if not isinstance(index, IRValue):
             return index * factor
         return 0 if factor == 0 else index if factor == 1 else self.binary("mul nsw", index, factor)
+
+    def remaining(self, extent: Index, start: Index, most: int) -> IRValue:
+        """How many of the `most` positions from `start` on lie before `extent`."""
+        return self.intrinsic("smin", self.binary("sub", as_value(extent), start), as_value(most))
 
     def unflatten(self, flat: Index, extents: Sequence[int]) -> list[Index]:
         """The coordinates of position `flat` in a row-major grid."""
@@ -175,13 +194,14 @@ class Function:
         return self._emit(result, f"call {result} {target}({', '.join(map(str, arguments))})")
 
     def invoke(self, subroutine: Subroutine, *arguments: Index) -> None:
-        names = self.module.subroutines
+        names, sizes = self.module.subroutines, [SIZES] * (SIZES in self.parameters)
         if subroutine not in names:
             names[subroutine] = f"subroutine{len(names)}"
             code = self.module.function(names[subroutine], VOID, subroutine.parameters, "private")
             subroutine.emit(code)
             code.finish()
-        self.call(names[subroutine], VOID, *map(as_value, arguments))
+            code.parameters += sizes
+        self.call(names[subroutine], VOID, *map(as_value, arguments), *sizes)
 
     def opaque(self, value: IRValue) -> IRValue:
         """The same value, never undefined, and hidden from the analysis of loops, which is slow on many addresses."""
@@ -277,6 +297,33 @@ class Function:
     def store(self, value: IRValue, pointer: IRValue) -> None:
         self._emit(VOID, f"store {value}, {pointer}, align {_alignment(value.type)}")
 
+    def first_lanes(self, count: Index, width: int) -> IRValue:
+        """The mask of the first `count` lanes."""
+        limit = self.splat(self.convert("trunc", as_value(count), I32), width)
+        return self.compare("slt", vector("i32", range(width)), limit)
+
+    def lane_offsets(self, stride: int, width: int) -> IRValue:
+        """0, `stride`, twice that and so on."""
+        if not isinstance(stride, Size):
+            return vector("i64", [lane * stride for lane in range(width)])
+        return self.binary("mul", self.splat(as_value(stride), width), vector("i64", range(width)))
+
+    def masked_load(self, scalar: str, pointer: IRValue, mask: IRValue, at: IRValue | None = None) -> IRValue:
+        """Adjacent elements, or those `at` some offsets. Lanes outside the mask are 0, and touch no memory."""
+        type, places = mask.type.of(scalar), self._places(scalar, pointer, at)
+        name = f"llvm.masked.{'gather' if at else 'load'}.{type.suffix}.{places.type.suffix}"
+        return self.call(name, type, places, constant(I32, _alignment(type)), mask, constant(type, 0))
+
+    def masked_store(
+        self, value: IRValue, pointer: IRValue, mask: IRValue, at: IRValue | None = None
+    ) -> None:
+        places = self._places(value.type.scalar, pointer, at)
+        name = f"llvm.masked.{'scatter' if at else 'store'}.{value.type.suffix}.{places.type.suffix}"
+        self.call(name, VOID, value, places, constant(I32, _alignment(value.type)), mask)
+
+    def _places(self, scalar: str, pointer: IRValue, at: IRValue | None) -> IRValue:
+        return self._emit(at.type.of("ptr"), f"getelementptr {scalar}, {pointer}, {at}") if at else pointer
+
     def prefetch(self, pointer: IRValue) -> None:
         self.call("llvm.prefetch.p0", VOID, pointer, constant(I32, 0), constant(I32, 2), constant(I32, 1))
 
@@ -325,12 +372,19 @@ class Function:
 
     def unless(self, condition: IRValue, usual: IRValue, exception: Callable[[], IRValue]) -> IRValue:
         """`usual`, unless `condition` holds: only then is `exception` computed."""
+        return self.updated(condition, [usual], lambda: [exception()])[0]
+
+    def updated(
+        self, condition: IRValue, values: Sequence[IRValue], update: Callable[[], Sequence[IRValue]]
+    ) -> list[IRValue]:
+        """`values`, or what `update` makes in their place if `condition` holds."""
         before = self._block
         with self.when(condition):
-            other, source = exception(), self._block
-        return self._emit(
-            usual.type, f"phi {usual.type} [{usual.name}, %{before}], [{other.name}, %{source}]"
-        )
+            others, source = update(), self._block
+        return [
+            self._emit(old.type, f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{source}]")
+            for old, new in zip(values, others, strict=True)
+        ]
 
     def repeat(
         self, initial: Sequence[IRValue], body: Callable[[list[IRValue]], tuple[Sequence[IRValue], IRValue]]
@@ -366,14 +420,29 @@ class Function:
 
         return self.repeat([as_value(start), *initial], iteration)[1:]
 
-    def each(self, span: tuple[Index, Index, int], body: Callable[[Index], object]) -> None:
-        """`fold` with nothing carried."""
+    def fold_any(
+        self,
+        span: tuple[Index, Index, int],
+        initial: Sequence[IRValue],
+        body: Callable[[Index, list[IRValue]], Sequence[IRValue]],
+    ) -> list[IRValue]:
+        """`fold` over a range that may be empty."""
+        start, stop, _ = span
+        if isinstance(start, int) and isinstance(stop, int):
+            return self.fold(span, initial, body) if start < stop else list(initial)
+        has_turns = self.compare("slt", as_value(start), stop)
+        return self.updated(has_turns, initial, lambda: self.fold(span, initial, body))
+
+    def each(
+        self, span: tuple[Index, Index, int], body: Callable[[Index], object], empty: bool = False
+    ) -> None:
+        """`fold` with nothing carried, or `fold_any` if the range may be `empty`."""
 
         def iteration(index: Index, _: list[IRValue]) -> list[IRValue]:
             body(index)
             return []
 
-        self.fold(span, [], iteration)
+        (self.fold_any if empty else self.fold)(span, [], iteration)
 
 
 def _alignment(type: Type) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from shaped.compiler.codegen.arithmetic import FUNCTIONS
-from shaped.compiler.codegen.builder import I64, Function, Index, IRValue, Type, vector
+from shaped.compiler.codegen.builder import I64, Function, Index, IRValue, Type, as_value
 from shaped.compiler.codegen.elementwise import emit
 from shaped.compiler.codegen.symbol import Lanes, NumpyDType, Symbol, memory_type
 from shaped.compiler.ir.instructions import Apply, Load, Number, Reduce, Store
@@ -38,7 +38,8 @@ class Point:
     """Steps as values at one place in the loops, each emitted once.
 
     `addresses` has the present address of each access; a position step counts in bytes from address 0.
-    Steps in `varying` have `width` lanes, for consecutive turns of the loop `along`.
+    Steps in `varying` have `width` lanes, for consecutive turns of the loop `along`. With a `mask`, only its
+    lanes exist: the others hold any value, and touch no memory.
     """
 
     code: Function
@@ -49,6 +50,7 @@ class Point:
     width: int = 1
     varying: frozenset[int] = frozenset()
     values: dict[int, Symbol] = field(default_factory=dict)
+    mask: IRValue | None = None
 
     def at(self, indices: Mapping[int, Index], width: int | None = None) -> Point:
         """The point further on by `indices[loop]` turns of each loop. What it emits stays its own."""
@@ -61,6 +63,10 @@ class Point:
                 moved = self.code.add(moved, self.code.scale(index, step.strides[loop]))
             addresses[position] = self.code.offset(address, _element(step), moved)
         return replace(self, addresses=addresses, width=width or self.width, values=dict(self.values))
+
+    def first(self, count: Index) -> Point:
+        """The same point, of whose lanes only the first `count` exist."""
+        return replace(self, mask=self.code.first_lanes(count, self.width))
 
     def value(self, position: int) -> Symbol:
         if position not in self.values:
@@ -89,7 +95,12 @@ class Point:
         for (position, step), value in zip(stores, values, strict=True):
             if isinstance(step.instruction, Store) and step.instruction.adds:
                 value = self._loaded(position, step.operands[1:]) + value
-            stored, places = value.to_memory(), self._places(position, step.operands[1:], (1,))
+            stored = value.to_memory()
+            if self.mask and stored.type.width > 1:
+                first, offsets = self._masked_places(position, step.operands[1:])
+                self.code.masked_store(stored, first, self.mask, offsets)
+                continue
+            places = self._places(position, step.operands[1:], (1,))
             if isinstance(places, IRValue):
                 self.code.store(stored, places)
                 continue
@@ -110,14 +121,17 @@ class Point:
             return self.lanes(1).constant(np.frombuffer(what.bits, dtype)[0], dtype)
         if step.kind == "position":
             first = code.splat(code.convert("ptrtoint", self.addresses[position], I64), width)
-            ahead = vector("i64", [lane * self._stride(position) for lane in range(width)])
+            ahead = code.lane_offsets(self._stride(position), width)
             return Symbol(self.lanes(width), code.binary("add", first, ahead), dtype)
         if step.kind == "load":
             return self._loaded(position, step.operands)
         assert isinstance(what, Apply)
         return emit(
-            what.op, what.params, [self.wide(each, width) for each in step.operands], step.dtype, self.fault
+            what.op, what.params, [self.wide(each, width) for each in step.operands], step.dtype, self._fault
         )
+
+    def _fault(self, lanes: IRValue) -> None:
+        self.fault(self.code.binary("and", lanes, self.mask) if self.mask and lanes.type.width > 1 else lanes)
 
     def _loaded(self, position: int, index: Sequence[int]) -> Symbol:
         step, width, stride, code = (
@@ -127,6 +141,10 @@ class Point:
             self.code,
         )
         scalar = _element(step)
+        if self.mask and width > 1:
+            first, offsets = self._masked_places(position, index)
+            stored = code.masked_load(scalar, first, self.mask, offsets)
+            return self.lanes(width).from_memory(stored, numpy_dtype(step.dtype))
         places = self._places(position, index, [each for each in range(-NEAR, NEAR + 1) if each])
         if not isinstance(places, IRValue):
             stored = code.pack([code.load(Type(scalar), place) for place in places])
@@ -137,6 +155,19 @@ class Point:
             span = code.load(Type(scalar, (width - 1) * abs(stride) + 1), code.offset(places, scalar, lowest))
             stored = code.shuffle(span, [lane * stride - lowest for lane in range(width)])
         return self.lanes(width).from_memory(stored, numpy_dtype(step.dtype))
+
+    def _masked_places(self, position: int, index: Sequence[int]) -> tuple[IRValue, IRValue | None]:
+        """An address, and each lane's offset from it unless the lanes are adjacent."""
+        step, code, stride = self.steps[position], self.code, self._stride(position)
+        first, offsets = self.addresses[position], code.lane_offsets(stride, self.width)
+        if index:
+            assert isinstance(step.instruction, Load | Store)
+            picked, jump = self.value(index[0]).value, step.instruction.index_stride or 0
+            if picked.type.width > 1:
+                jumps = code.binary("mul", picked, code.splat(as_value(jump), self.width))
+                return first, code.binary("add", jumps, offsets)
+            first = code.offset(first, _element(step), code.scale(picked, jump))
+        return first, None if stride == 1 else offsets
 
     def _places(self, position: int, index: Sequence[int], whole: Sequence[int]) -> IRValue | list[IRValue]:
         """The address of the first lane if the stride is among `whole`; otherwise one address per lane."""
@@ -173,7 +204,11 @@ class Reducer:
         return lanes.constant(by_function[self.function], self.dtype)
 
     def include(self, point: Point, total: IRValue) -> IRValue:
-        """The running total with the point's term. A narrower point leaves the last lanes as they are."""
+        """The running total with the point's term. Lanes that the point lacks stay as they are."""
+        included = self._included(point, total)
+        return point.code.select(point.mask, included, total) if point.mask else included
+
+    def _included(self, point: Point, total: IRValue) -> IRValue:
         lanes = point.lanes(total.type.width)
         running = Symbol(lanes, total, self.dtype)
         terms = [point.wide(each, point.width) for each in self.step.operands]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
 from shaped.compiler.codegen import software_f16
-from shaped.compiler.codegen.builder import Function, IRValue, Type, constant
+from shaped.compiler.codegen.builder import Function, IRValue, Type, as_value, constant
+from shaped.core.sizes import Size
 
 NumpyDType: TypeAlias = np.dtype[Any]
 
@@ -44,6 +45,9 @@ class Lanes:
     functions: Mapping[str, Callable[..., Symbol]]
 
     def constant(self, number: Any, dtype: NumpyDType) -> Symbol:
+        if isinstance(number, Size):
+            size = self.code.splat(as_value(cast(int, number)), self.width)
+            return Symbol(self, size, np.dtype(np.int64)).astype(dtype)
         with np.errstate(all="ignore"):
             exact = np.array(number, dtype).item()
         return Symbol(self, constant(Type(register_type(dtype), self.width), exact), dtype)

@@ -8,11 +8,13 @@ from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of
 from shaped.compiler.ir.kernels import LoopKernel, instructions
 from shaped.compiler.ir.nests import Nest
+from shaped.core.sizes import ceil_divide, typical
 from shaped.core.threads import get_num_threads
 
 build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
 MOST_BANDS = 64
+DEPTH_SLACK = 16
 
 
 def product_layout(nest: Nest, reduced: int) -> int | None:
@@ -34,7 +36,7 @@ def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
     before = best_tiling(first, host())
     if before is None:
         return True
-    results = math.prod(first.nest.extents[: first.kept])
+    results = typical(math.prod(first.nest.extents[: first.kept]))
     after = best_tiling(merged, host())
     return after is not None and after.cycles <= before.cycles * 1.02 + results * (
         0.5 + instructions(merged.nest) / 64
@@ -43,20 +45,22 @@ def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
 
 def split_count(kernel: LoopKernel) -> int:
     extents, threads, costs = kernel.nest.extents, get_num_threads(), host().costs
-    results, depth = math.prod(extents[: kernel.kept]), math.prod(extents[kernel.kept :])
+    true_depth = math.prod(extents[kernel.kept :])
+    results, depth = typical(math.prod(extents[: kernel.kept])), typical(true_depth)
     tasks = int(cycles_of(kernel, host()) // costs.shortest_task)
     if best_tiling(kernel, host()):
         # A sum over images, as for a convolution's weights, streams both operands unless its parts are shallow.
         over_images = kernel.reduced > 2 and all(x.role in ("temporary", "input") for x in kernel.reads)
         if over_images and depth >= 2 * costs.shallow_depth and results < costs.few_results:
-            return -(-depth // costs.shallow_depth)
-        if depth > costs.deepest_product:
-            return -(-depth // (costs.shallow_depth if results < depth else costs.deepest_product))
+            return ceil_divide(true_depth, costs.shallow_depth)
+        # The second test guards a sum that is typically short against growing too long for f32.
+        if depth > costs.deepest_product or true_depth > DEPTH_SLACK * costs.deepest_product:
+            return ceil_divide(true_depth, costs.shallow_depth if results < depth else costs.deepest_product)
         has_few_results = results < 256 * threads
     elif (
         tasks
         and depth >= 4 * costs.band_rows
-        and any(abs(strides[-1]) > 1 for strides in kernel.nest.all_strides)
+        and any(abs(typical(strides[-1])) > 1 for strides in kernel.nest.all_strides)
     ):
         # Rows of a wide matrix are best summed in bands, which are read while they are in the cache.
         return min(depth // costs.band_rows, MOST_BANDS)

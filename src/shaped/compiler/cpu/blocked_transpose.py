@@ -12,6 +12,7 @@ from shaped.compiler.cpu.transposition import Transposition
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Nest, Sizes
 from shaped.core.device import numpy_dtype
+from shaped.core.sizes import ceil_divide, is_dynamic, typical
 
 MOST_LANES = 16
 
@@ -30,7 +31,9 @@ class BlockedTranspose:
         if kernel.reduced or last < 1 or any(step.is_indirect for step in nest.steps):
             return None
         transposed = {
-            at: x for at, x in enumerate(nest.steps) if x.buffer and x.strides and abs(x.strides[last]) > 1
+            at: x
+            for at, x in enumerate(nest.steps)
+            if x.buffer and x.strides and abs(typical(x.strides[last])) > 1
         }
         shared = [
             x
@@ -41,8 +44,9 @@ class BlockedTranspose:
             return None
         lanes = min(MOST_LANES, 8 * vector_bytes // max(step.dtype.bits for step in transposed.values()))
         sides = nest.extents[shared[0]], nest.extents[last]
-        # The last block of a side overlaps the one before, which an update in place cannot do.
-        if min(sides) < lanes or (kernel.reads & kernel.writes and any(side % lanes for side in sides)):
+        # The last block of a constant side overlaps the one before, which an update in place cannot do.
+        overlaps = not is_dynamic(*sides) and any(side % lanes for side in sides)
+        if min(map(typical, sides)) < lanes or (kernel.reads & kernel.writes and overlaps):
             return None
         order = sorted(range(last), key=lambda loop: loop == shared[0])
         return cls(anonymous(nest).reordered([*order, last]), tuple(transposed), lanes)
@@ -54,7 +58,7 @@ class BlockedTranspose:
     @property
     def _units(self) -> Sizes:
         *outer, height, _ = self.nest.extents
-        return (*outer, -(-height // self.lanes))
+        return (*outer, ceil_divide(height, self.lanes))
 
     @property
     def grid(self) -> int:
@@ -65,9 +69,12 @@ class BlockedTranspose:
         first, flag = start(code, self.nest, addresses, len(extents), last)
         vectors = {at: Type(memory_type(numpy_dtype(steps[at].dtype)), lanes) for at in self.transposed}
         rooms = {at: code.reserve(vector.scalar, lanes * lanes) for at, vector in vectors.items()}
+        ragged = is_dynamic(*extents[-2:])
 
         def within(index: Index, loop: int) -> Index:
-            return code.intrinsic("smin", as_value(index), as_value(extents[loop] - lanes))
+            return (
+                index if ragged else code.intrinsic("smin", as_value(index), as_value(extents[loop] - lanes))
+            )
 
         def unit(number: Index) -> None:
             *outer, band = code.unflatten(number, self._units)
@@ -75,12 +82,17 @@ class BlockedTranspose:
 
             def block(column: Index) -> None:
                 corner = origin.at({last: within(column, last)})
+                starts = zip(extents[:-3:-1], (column, code.scale(band, lanes)), strict=True)
+                counts = [code.remaining(extent, at, lanes) for extent, at in starts if ragged]
                 for at, vector in vectors.items():
                     stride = (steps[at].strides or ())[last]
-                    code.invoke(Transposition(vector), corner.addresses[at], stride, rooms[at], lanes)
+                    code.invoke(
+                        Transposition(vector, ragged), corner.addresses[at], stride, rooms[at], lanes, *counts
+                    )
 
                 def line(row: Index) -> None:
                     point = corner.at({last - 1: row}, lanes)
+                    point = point.first(counts[0]) if ragged else point
                     for at, vector in vectors.items():
                         held = code.load(
                             vector, code.offset(rooms[at], vector.scalar, code.scale(row, lanes))
@@ -88,7 +100,7 @@ class BlockedTranspose:
                         point.values[at] = point.lanes(lanes).from_memory(held, numpy_dtype(steps[at].dtype))
                     point.store_all()
 
-                code.each((0, lanes, 1), line)
+                code.each((0, counts[1] if ragged else lanes, 1), line)
 
             code.each((0, extents[last], lanes), block)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from shaped.compiler.codegen.builder import (
@@ -30,6 +31,10 @@ from shaped.compiler.ir.instructions import Load
 from shaped.compiler.ir.nests import Nest, Sizes, Step, cuts
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
+from shaped.core.sizes import ceil_divide, divides, smaller, typical
+
+# The rows that a dynamic extent leaves after its whole tiles are summed in tiles of these heights.
+EDGE_HEIGHTS = (3, 1)
 
 
 class Operand(NamedTuple):
@@ -179,7 +184,7 @@ class _Emitter:
         size = turns * product.operands[which].side.tile * self.dtype.itemsize
         is_blocked = which == product.blocked
         sharing = self.panels[1 - which].count if is_blocked else product.per_block
-        pace = min(ALIGNMENT, -(-size // (sharing * turns)))
+        pace = smaller(ALIGNMENT, ceil_divide(size // turns, sharing))
         distance = self.code.add(
             self.code.scale(number, pace * turns), size * (product.per_block if is_blocked else 1)
         )
@@ -208,8 +213,10 @@ class _Emitter:
             for panel, strides in ((rows, singles), (columns, vectors))
         ]
 
-        def accumulate(height: int, width: int) -> None:
+        def accumulate(height: int, width: int, row: Index = 0, column: Index = 0, left: Index = 0) -> None:
+            """Sum the part of the tile from `row` and `column` on. `left` counts its columns at a dynamic edge."""
             loaded = width + -width % self.vector.width if self.columns.packed else width
+            masked = isinstance(left, IRValue) and not self.columns.packed
             tile = Tile(
                 self.vector,
                 height,
@@ -221,8 +228,38 @@ class _Emitter:
                 ahead is not None,
                 self.product.nest.steps[self.position].in_pairs,
                 tuple(counts),
+                masked,
+                isinstance(row, IRValue) or isinstance(left, IRValue),
             )
-            code.invoke(tile, *starts, self.spill, *(ahead or (self.spill, 0)), *counts.values())
+            code.invoke(
+                tile,
+                code.offset(starts[0], self.scalar, code.scale(row, row_stride)),
+                code.offset(starts[1], self.scalar, column),
+                advanced(code, self.spill, self.scalar, [row, column], [self.columns.side.tile, 1]),
+                *(ahead or (self.spill, 0)),
+                *counts.values(),
+                *[left] * masked,
+            )
+
+        def by_vectors(height: int, width: Index, row: Index = 0) -> None:
+            if isinstance(width, int):
+                accumulate(height, width, row)
+                return
+            lanes = self.vector.width
+            code.each(
+                (0, width, lanes),
+                lambda at: accumulate(height, lanes, row, at, code.remaining(width, at, lanes)),
+            )
+
+        def by_rows(height: Index, width: Index) -> None:
+            if isinstance(height, int):
+                by_vectors(height, width)
+                return
+            done: Index = 0
+            for piece in [each for each in EDGE_HEIGHTS if each < self.rows.side.tile]:
+                end = code.binary("sub", height, code.binary("urem", height, piece))
+                code.each((done, end, piece), partial(by_vectors, piece, width), empty=True)
+                done = end
 
         if self.product.streams:
             self._prefetch_streams(corner)
@@ -232,9 +269,9 @@ class _Emitter:
                     constant(Type(self.scalar, self.rows.side.tile * self.columns.side.tile), 0), self.spill
                 )
 
-        def of_width(width: int) -> None:
+        def of_width(width: Index) -> None:
             with code.when(code.binary("xor", is_empty, 1)) if is_empty else nullcontext():
-                self.panels[0].by_size(code, rows.start, lambda height: accumulate(height, width))
+                self.panels[0].by_size(code, rows.start, lambda height: by_rows(height, width))
             self._epilogue(corner, rows.start, width)
 
         self.panels[1].by_size(code, columns.start, of_width)
@@ -242,7 +279,9 @@ class _Emitter:
     def _prefetch_streams(self, corner: Point) -> None:
         """Ask for the tile after the one at `corner`: its rows are too short for the hardware to foresee."""
         code, product, rows = self.code, self.product, self.rows.side
-        moving = product.operands[product.blocked if product.per_block > 1 else 1 - product.blocked].side
+        moving = product.operands[
+            product.blocked if typical(product.per_block) > 1 else 1 - product.blocked
+        ].side
         following = corner.at({moving.loops[-1]: moving.tile})
 
         def line(row: Index) -> None:
@@ -252,17 +291,16 @@ class _Emitter:
 
         code.each((0, rows.tile, 1), line)
 
-    def _epilogue(self, corner: Point, first_row: Index, width: int) -> None:
+    def _epilogue(self, corner: Point, first_row: Index, width: Index) -> None:
         code, lanes, rows, columns = self.code, self.product.lanes, self.rows.side, self.columns.side
         extent = self.product.nest.extents[rows.loops[-1]]
         height: Index = rows.tile
-        if extent % rows.tile:
-            height = code.intrinsic(
-                "smin", code.binary("sub", as_value(extent), first_row), as_value(rows.tile)
-            )
+        if not divides(rows.tile, extent):
+            height = code.remaining(extent, first_row, rows.tile)
 
         def part(row: Index, column: Index, count: int) -> None:
             point = corner.at({rows.loops[-1]: row, columns.loops[-1]: column}, count)
+            point = point if isinstance(width, int) else point.first(code.remaining(width, column, count))
             held = advanced(code, self.spill, self.scalar, [row, column], [columns.tile, 1])
             point.values[self.position] = Symbol(
                 point.lanes(count), code.load(Type(self.scalar, count), held), self.dtype
@@ -270,6 +308,9 @@ class _Emitter:
             point.store_all()
 
         def line(row: Index) -> None:
+            if isinstance(width, IRValue):
+                code.each((0, width, lanes), lambda column: part(row, column, lanes))
+                return
             whole = width - width % lanes
             if whole:
                 part(row, 0, whole)

@@ -18,6 +18,7 @@ from shaped.compiler.cpu.stages import Stage, without_repeated_packs
 from shaped.compiler.cpu.tiling import cycles_of
 from shaped.compiler.ir.kernels import Action, HostCall, LoopKernel
 from shaped.compiler.ir.nests import Allocation, Step
+from shaped.core.sizes import ceil_divide, divides, divisors, typical
 
 MOST_SLICES = 4096
 # How many actions ahead a group looks, and how many it puts off: their inputs stay in memory meanwhile.
@@ -76,8 +77,8 @@ class _Group:
         self._shared: set[Allocation] = set()
         self._inside, self._behind = _Uses(), _Uses()
         # The numbers of slices that suit every kernel so far, and keep all threads about equally busy.
-        counts = range(2, min(first.extent, MOST_SLICES) + 1)
-        self._counts = [n for n in counts if not first.extent % n and (not n % threads or n > 3 * threads)]
+        counts = divisors(first.extent, MOST_SLICES)[1:]
+        self._counts = [n for n in counts if divides(threads, n) or typical(n) > 3 * threads]
         if self._join(first):
             self._grow(ahead)
 
@@ -89,7 +90,8 @@ class _Group:
                 break
             is_free, follows = not self._behind.conflicts(kernel), bool(self._inside.conflicts(kernel))
             related = follows or any(
-                x.bytes > self._costs.slice_bytes for x in (kernel.reads & self._inside.reads) - self._shared
+                x.typical_bytes > self._costs.slice_bytes
+                for x in (kernel.reads & self._inside.reads) - self._shared
             )
             if is_free and related and any(map(self._join, self._cuts_of(kernel))):
                 needed = len(self.before), len(self.after)
@@ -117,14 +119,14 @@ class _Group:
         if len({(buffer, own.period(step)) for buffer, (own, step) in accesses}) > len(conflicts):
             return False
         shared = {buffer for buffer, step in steps if not cut.period(step) and not step.is_indirect}
-        if sum(buffer.bytes for buffer in self._shared | shared) > self._machine.cache_bytes * 0.6:
+        if sum(buffer.typical_bytes for buffer in self._shared | shared) > self._machine.cache_bytes * 0.6:
             return False
         counts = [
             count
             for count in self._counts
-            if not cut.extent % count and all(own.stays_apart(step, count) for _, (own, step) in accesses)
+            if divides(count, cut.extent) and all(own.stays_apart(step, count) for _, (own, step) in accesses)
         ]
-        waiting = sum(buffer.bytes for buffer in shared) / self._costs.cached_bytes_per_cycle
+        waiting = sum(buffer.typical_bytes for buffer in shared) / self._costs.cached_bytes_per_cycle
         waiting += cut.jumps(self._machine.cache_bytes // 2) * self._costs.row_miss
         while counts and not self._is_efficient(cut, counts[-1], waiting):
             counts.pop()
@@ -143,24 +145,27 @@ class _Group:
         """Whether `count` slices lose little time, if each spends `waiting` cycles on memory."""
         first = cut.first_slice(count, {})
         one = cycles_of(first.kernel, self._machine, first.shared)
-        allowed = cycles_of(cut.kernel, self._machine) * (1 + self._costs.slicing_share) / count
+        allowed = cycles_of(cut.kernel, self._machine) * (1 + self._costs.slicing_share) / typical(count)
         return one + waiting <= allowed + self._costs.slice_overhead
 
     def _count(self) -> int:
         def touched(kernel: LoopKernel) -> int:
-            return sum(buffer.bytes for buffer in (kernel.reads | kernel.writes) - self._shared)
+            return sum(buffer.typical_bytes for buffer in (kernel.reads | kernel.writes) - self._shared)
 
         largest = max(touched(cut.kernel) for cut in self.cuts)
         return next(
-            (count for count in self._counts if largest <= count * self._costs.slice_bytes), self._counts[-1]
+            (count for count in self._counts if largest <= typical(count) * self._costs.slice_bytes),
+            self._counts[-1],
         )
 
     def saving(self) -> float:
         """The bytes that pass between kernels, which count for less if a slice of them overflows the cache."""
         if len(self.cuts) < 2:
             return 0
-        room = self._counts[-1] * self._machine.cache_bytes / 2
-        return sum(min(x.bytes, math.sqrt(x.bytes * room)) for x in self._passed & self._inside.reads)
+        room = typical(self._counts[-1]) * self._machine.cache_bytes / 2
+        return sum(
+            min(x.typical_bytes, math.sqrt(x.typical_bytes * room)) for x in self._passed & self._inside.reads
+        )
 
     def stages(self, users: Counter[Allocation]) -> list[Stage]:
         count, private = self._count(), {}
@@ -168,9 +173,12 @@ class _Group:
             accesses = self._accesses[buffer]
             if buffer.role == "temporary" and len({cut.kernel for cut, _ in accesses}) == users[buffer]:
                 period = accesses[0][0].period(accesses[0][1])
-                private[buffer] = Allocation(
-                    buffer.dtype, -(-buffer.size // period) * period // count, "scratch"
+                periods = (
+                    buffer.size // period
+                    if divides(period, buffer.size)
+                    else ceil_divide(buffer.size, period)
                 )
+                private[buffer] = Allocation(buffer.dtype, periods * (period // count), "scratch")
         slices = [cut.first_slice(count, private) for cut in finished_in_place(self.cuts, private)]
         stages = sliced_stages(slices, count, self._machine, self._threads)
         stages[-1].kernels = [cut.kernel for cut in self.cuts]

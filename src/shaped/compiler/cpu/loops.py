@@ -11,6 +11,7 @@ from shaped.compiler.codegen.points import NEAR, Point, Reducer, loops_used
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.ir.kernels import LoopKernel, instructions
 from shaped.compiler.ir.nests import Nest, Step
+from shaped.core.sizes import ceil_divide, divides, is_dynamic, typical
 
 # One unit of the grid has about this many points, which hides the cost of finding where it starts.
 UNIT_POINTS = 2048
@@ -55,7 +56,7 @@ def lanes_of(nest: Nest, vector_bytes: int) -> int:
 
 def loop_cycles(kernel: LoopKernel, machine: Machine) -> tuple[float, int]:
     """An estimate of the kernel's time, and the loop to vectorise for it; -1 if there is none."""
-    nest, kept = kernel.nest, kernel.kept
+    nest, kept = kernel.nest.typical(), kernel.kept
     lanes, used = lanes_of(nest, machine.vector_bytes), loops_used(nest.steps, kept)
     results = math.prod(nest.extents[:kept])
     work = 1 + instructions(nest) / 2
@@ -78,7 +79,7 @@ def loop_cycles(kernel: LoopKernel, machine: Machine) -> tuple[float, int]:
 
     candidates = [*reversed(range(kept if kernel.is_ordered else len(nest.extents)))]
     if kernel.is_ordered:
-        candidates = [loop for loop in candidates if abs((kernel.stores[0].strides or ())[loop]) == 1]
+        candidates = [loop for loop in candidates if (kernel.stores[0].strides or ())[loop] in (1, -1)]
     return min(
         ((cycles(loop), loop) for loop in candidates), key=lambda pair: pair[0], default=(nest.size * 2.0, -1)
     )
@@ -110,19 +111,27 @@ class Loops:
             nest.extents[along],
             instructions(kernel.nest),
         )
-        scattered = any(abs(strides[along]) > NEAR for strides in nest.all_strides)
+        scattered = any(abs(typical(strides[along])) > NEAR for strides in nest.all_strides)
         work += 8 * scattered + sum(8 for step in nest.steps if step.is_indirect)
         width = lanes * (
-            1 if work >= 64 else 4 if extent >= 16 * lanes or (work < 8 and kernel.reduced) else 2
+            1 if work >= 64 else 4 if typical(extent) >= 16 * lanes or (work < 8 and kernel.reduced) else 2
         )
-        return cls(nest.reordered(order), kept, last, min(width, extent))
+        # A masked tail takes as long as a whole block does.
+        width = (
+            max(lanes, min(width, typical(extent) // (2 * lanes) * lanes))
+            if is_dynamic(extent)
+            else min(width, extent)
+        )
+        return cls(nest.reordered(order), kept, last, width)
 
     def looking_ahead(self, distances: Mapping[int, int]) -> Loops:
         """With a long body, prefetch the loads of `distances` that it reads in order, that many bytes on."""
         if self.along < 0 or instructions(self.nest) < LONG_BODY:
             return self
         loads = [(at, step.strides or ()) for at, step in enumerate(self.nest.steps) if step.kind == "load"]
-        ahead = [(at, distances[at]) for at, strides in loads if distances[at] and strides[self.along] == 1]
+        ahead = [
+            (at, distances[at]) for at, strides in loads if distances[at] != 0 and strides[self.along] == 1
+        ]
         return replace(self, ahead=tuple(ahead))
 
     @property
@@ -132,16 +141,21 @@ class Loops:
     @property
     def grid(self) -> int:
         loop, turns = self._unit()
-        return math.prod(self.nest.extents[:loop]) * -(-self.nest.extents[loop] // turns) if self.kept else 1
+        return (
+            math.prod(self.nest.extents[:loop]) * ceil_divide(self.nest.extents[loop], turns)
+            if self.kept
+            else 1
+        )
 
     def _unit(self) -> tuple[int, int]:
         """The loop that the grid ends in, and how many of its turns one unit has."""
         extents = self.nest.extents
         for loop in range(self.kept):
-            inner = math.prod(extents[loop + 1 :])
+            inner = typical(math.prod(extents[loop + 1 :]))
             if inner <= UNIT_POINTS or loop == self.kept - 1:
                 block = self.width if loop == self.along else 1
-                return loop, min(extents[loop], max(1, UNIT_POINTS // inner // block) * block)
+                turns = max(1, UNIT_POINTS // inner // block) * block
+                return loop, turns if is_dynamic(extents[loop]) else min(extents[loop], turns)
         return 0, 1
 
     def emit(self, code: Function, addresses: list[IRValue], begin: IRValue, end: IRValue) -> IRValue:
@@ -153,6 +167,13 @@ class Loops:
 Body = Callable[[Point, list[IRValue]], Sequence[IRValue]]
 
 
+def _is_long(terms: int, loops: Loops) -> bool:
+    """A dynamic number of terms counts as long, unless lanes share them and they leave much room to grow."""
+    if is_dynamic(terms) and (loops.along < loops.kept or typical(terms) > LONGEST_PLAIN_SUM // 32):
+        return True
+    return terms > LONGEST_PLAIN_SUM
+
+
 class _Emitter:
     def __init__(self, loops: Loops, code: Function) -> None:
         self.loops, self.code = loops, code
@@ -162,7 +183,7 @@ class _Emitter:
             (at for at, step in enumerate(self.steps) if step.kind in ("reduce", "product")), None
         )
         terms = math.prod(self.extents[loops.kept :]) // (loops.width if loops.along >= loops.kept else 1)
-        self.reducer = None if position is None else Reducer(self.steps, position, terms > LONGEST_PLAIN_SUM)
+        self.reducer = None if position is None else Reducer(self.steps, position, _is_long(terms, loops))
         self.after_reduction = {position}
         for at, step in enumerate(self.steps):
             if not self.after_reduction.isdisjoint(step.operands):
@@ -174,20 +195,19 @@ class _Emitter:
             return
         code, (loop, turns) = self.code, self.loops._unit()
         extent = self.extents[loop]
-        chunks = -(-extent // turns)
+        chunks = ceil_divide(extent, turns)
 
         def unit(number: Index) -> None:
             *outer, chunk = code.unflatten(number, [*self.extents[:loop], chunks])
             point, low = first.at(dict(enumerate(outer))), code.scale(chunk, turns)
             if chunks == 1:
                 self._kept(point, loop)
-            elif not extent % turns:
+            elif divides(turns, extent):
                 self._walk(
                     point.at({loop: low}), loop, turns, [], lambda inner, _: self._kept(inner, loop + 1)
                 )
             else:
-                left = code.binary("sub", as_value(extent), low)
-                count = code.intrinsic("smin", left, as_value(turns))
+                count = code.remaining(extent, low, turns)
                 self._walk(
                     point.at({loop: low}), loop, count, [], lambda inner, _: self._kept(inner, loop + 1)
                 )
@@ -214,6 +234,18 @@ class _Emitter:
         def turn(index: Index, values: list[IRValue]) -> Sequence[IRValue]:
             return body(point.at({loop: index}, width), values)
 
+        if is_dynamic(extent) and block == 1:
+            return code.fold((0, turns, 1), carried, turn)
+        if is_dynamic(extent):
+            left = code.binary("urem", as_value(turns), block)
+            blocks = code.binary("sub", as_value(turns), left)
+            before = code.fold_any((0, blocks, block), carried, turn)
+            if divides(block, extent):
+                return before
+            has_tail = code.compare("ne", left, 0)
+            return code.updated(
+                has_tail, before, lambda: body(point.at({loop: blocks}, width).first(left), before)
+            )
         if not isinstance(turns, int):
             whole = code.binary("sub", turns, code.binary("urem", turns, block))
             with code.when(code.compare("sgt", whole, 0)):

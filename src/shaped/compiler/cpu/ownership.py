@@ -9,6 +9,7 @@ import math
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.passes.splitting import split
+from shaped.core.sizes import typical
 
 # Partial sums pass between cores in place of the operands, if those have this many elements for each.
 READ_PER_PARTIAL_SUM = 2
@@ -17,8 +18,8 @@ READ_PER_PARTIAL_SUM = 2
 def split_by_owner(kernel: LoopKernel, threads: int, shares: dict[Allocation, int]) -> list[LoopKernel]:
     """`shares` gains the stride along which each operand is now divided."""
     owned = _owned_along_sum(kernel)
-    results = math.prod(kernel.nest.extents[: kernel.kept])
-    most = min(threads, sum(buffer.size for buffer in owned) // (READ_PER_PARTIAL_SUM * results))
+    results = typical(math.prod(kernel.nest.extents[: kernel.kept]))
+    most = min(threads, sum(typical(buffer.size) for buffer in owned) // (READ_PER_PARTIAL_SUM * results))
     parts = max([count for count in range(2, most + 1) if not threads % count], default=1)
     if parts == 1:
         return [kernel]
@@ -41,5 +42,5 @@ def _owned_along_sum(kernel: LoopKernel) -> dict[Allocation, int]:
         buffer: strides[kept]
         for buffer, strides in operands
         if buffer and buffer.role in ("temporary", "state") and not buffer.is_reused
-        if strides[kept] == max(strides)
+        if strides[kept] == max(strides, key=typical)
     }

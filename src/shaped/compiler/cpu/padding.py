@@ -11,11 +11,12 @@ import numpy as np
 
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.stages import task_count
-from shaped.compiler.cpu.tiling import best_tiling, cycles_of
+from shaped.compiler.cpu.tiling import best_tiling, cycles_of, is_fixed
 from shaped.compiler.ir.instructions import Apply, Clip, Load, Position, Reduce, Store
 from shaped.compiler.ir.kernels import Action, LoopKernel
 from shaped.compiler.ir.nests import Allocation, Border, Move, Nest, Step
 from shaped.compiler.passes.splitting import split
+from shaped.core.sizes import is_dynamic
 from shaped.dtypes import i64
 from shaped.ops.elementwise import SUB
 
@@ -35,7 +36,9 @@ def skipping_padding(actions: Sequence[Action], machine: Machine, threads: int) 
                     load.dtype, 1, "constant" if _is_constant(load) else "temporary"
                 )
                 check = _check(weights, flags[weights, after], action.lines)
-                parts = 1 if _is_constant(load) else task_count(cycles_of(check, machine), machine, threads)
+                parts = (
+                    1 if _is_constant(load) else task_count(int(cycles_of(check, machine)), machine, threads)
+                )
                 checks[after] += split(check, parts)
             flag = Step(
                 Load(), load.dtype, buffer=flags[weights, after], strides=(0,) * len(action.nest.extents)
@@ -52,7 +55,7 @@ def _worth_skipping(kernel: LoopKernel, machine: Machine) -> tuple[list[Step], N
     for padded, other in zip(operands, reversed(operands), strict=True):
         borders = padded.buffer.borders if padded.buffer else ()
         # Checking a temporary would keep all of it in memory.
-        is_lasting = other.buffer and other.buffer.role != "temporary"
+        is_lasting = other.buffer and other.buffer.role != "temporary" and is_fixed(nest, other)
         if not borders or not is_lasting or not (plain := best_tiling(kernel, machine)):
             continue
         places = [step for border in borders if (step := _place(nest, padded, border))]
@@ -78,6 +81,8 @@ def _in_memory_order(load: Nest) -> Nest:
 def _place(nest: Nest, load: Step, border: Border) -> Step | None:
     """Where the load is on one axis, counted from the end of the padding; None if that is not affine."""
     period, strides = border.stride * border.extent, load.strides or ()
+    if is_dynamic(load.offset, *strides):
+        return None
     along = tuple([0 if x % border.stride or not x % period else x // border.stride for x in strides])
     within = [x if x % border.stride else 0 for x in strides]
     first, inner = divmod(load.offset % period, border.stride)
@@ -85,6 +90,8 @@ def _place(nest: Nest, load: Step, border: Border) -> Step | None:
     def last(start: int, steps: Sequence[int]) -> int:
         return start + sum(step * (extent - 1) for step, extent in zip(steps, nest.extents, strict=True))
 
+    if is_dynamic(last(inner, within), last(first, along)):
+        return None
     if min(strides) < 0 or last(inner, within) >= border.stride or last(first, along) >= border.extent:
         return None
     if sum(map(bool, along)) != 2:

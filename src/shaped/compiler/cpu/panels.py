@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from shaped.compiler.codegen.builder import BIT, Function, Index, IRValue, Type, as_value, constant
 from shaped.compiler.cpu.transposition import Transposition
 from shaped.compiler.ir.nests import Sizes
+from shaped.core.sizes import at_most, ceil_divide, is_dynamic
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Panels:
 
     @property
     def per_line(self) -> int:
-        return -(-self.extents[-1] // self.tile)
+        return ceil_divide(self.extents[-1], self.tile)
 
     @property
     def count(self) -> int:
@@ -31,10 +32,19 @@ class Panels:
         *outer, tile = code.unflatten(number, [*self.extents[:-1], self.per_line])
         return [*outer, code.scale(tile, self.tile)]
 
-    def by_size(self, code: Function, start: Index, body: Callable[[int], object]) -> None:
-        """Emit `body` for a whole tile and for the last, shorter one, and choose by where the tile starts."""
+    def by_size(self, code: Function, start: Index, body: Callable[[Index], object]) -> None:
+        """Emit `body` for a whole tile and for the last, shorter one, and choose by where the tile starts.
+
+        The size of the last tile of a dynamic extent is a register.
+        """
         whole, rest = divmod(self.extents[-1], self.tile)
-        if not whole or not rest:
+        if is_dynamic(rest):
+            left = code.binary("sub", as_value(self.extents[-1]), start)
+            for predicate, count in (("sge", self.tile), ("slt", left)):
+                with code.when(code.compare(predicate, left, self.tile)):
+                    body(count)
+            return
+        if whole == 0 or not rest:
             body(rest or self.tile)
             return
         for predicate, size in (("slt", self.tile), ("sge", rest)):
@@ -42,11 +52,11 @@ class Panels:
                 body(size)
 
     def blocks(self, per_block: int) -> int:
-        return -(-self.count // per_block)
+        return 1 if per_block == self.count else ceil_divide(self.count, per_block)
 
     def block(self, code: Function, number: Index, per_block: int) -> tuple[Index, Index, int]:
         """The range of the panels in one block."""
-        if per_block >= self.count:
+        if at_most(self.count, per_block):
             return 0, self.count, 1
         first = code.scale(number, per_block)
         return first, code.intrinsic("smin", as_value(code.add(first, per_block)), as_value(self.count)), 1
@@ -96,7 +106,7 @@ class Pack:
         span = panels.block(code, block, self.per_block)
         target = code.offset(target, self.scalar, code.scale(unit, self.per_block * self.panel_size))
         # The innermost depth loop goes in runs of one register's lanes, which is what a transposition takes.
-        runs = Panels(self.depth, min(self.lanes, inner))
+        runs = Panels(self.depth, self.lanes if is_dynamic(inner) else min(self.lanes, inner))
 
         def piece(panel: Index, run: Index) -> None:
             place, level = panels.locate(code, panel), runs.locate(code, run)
@@ -117,10 +127,28 @@ class Pack:
         else:
             code.each(span, lambda panel: code.each((0, runs.count, 1), lambda run: piece(panel, run)))
 
-    def _copy(self, code: Function, source: IRValue, target: IRValue, width: int, count: int) -> None:
+    def _copy(self, code: Function, source: IRValue, target: IRValue, width: Index, count: Index) -> None:
         """`count` turns of the innermost depth loop, for a tile of which `width` elements exist."""
         scalar, tile, lanes = self.scalar, self.panels.tile, self.lanes
         across, down = self.strides[-1 - len(self.depth)], self.strides[-1]
+        is_ragged = isinstance(width, IRValue) or isinstance(count, IRValue)
+        if is_ragged and across != 1 and down == 1 and not tile % lanes:
+
+            def block(first: Index) -> None:
+                origin, packed = (
+                    code.offset(source, scalar, code.scale(first, across)),
+                    code.offset(target, scalar, first),
+                )
+                rows = code.remaining(width, first, lanes)
+                code.invoke(
+                    Transposition(Type(scalar, lanes), True), origin, across, packed, tile, rows, count
+                )
+
+            code.each((0, width, lanes), block)
+            return
+        if isinstance(width, IRValue):
+            code.each((0, count, 1), lambda turn: self._masked_line(code, source, target, width, turn))
+            return
         # Whole blocks are transposed in registers, and what is left goes line by line.
         transposed = width - width % lanes if across != 1 and down == 1 and count == lanes else 0
 
@@ -150,3 +178,21 @@ class Pack:
             code.each((0, transposed, lanes), transpose)
         if transposed < width:
             code.each((0, count, 1), line)
+
+    def _masked_line(
+        self, code: Function, source: IRValue, target: IRValue, width: IRValue, turn: Index
+    ) -> None:
+        scalar, tile, across = self.scalar, self.panels.tile, self.strides[-1 - len(self.depth)]
+        for first in range(0, tile, self.lanes):
+            lanes = min(self.lanes, tile - first)
+            origin = advanced(code, source, scalar, [turn, first], [self.strides[-1], across])
+            packed, left = (
+                advanced(code, target, scalar, [turn, first], [tile, 1]),
+                code.binary("sub", width, first),
+            )
+            with code.when(code.compare("sgt", left, 0)):
+                if lanes == 1:
+                    code.store(code.load(Type(scalar), origin), packed)
+                    continue
+                offsets = None if across == 1 else code.lane_offsets(across, lanes)
+                code.store(code.masked_load(scalar, origin, code.first_lanes(left, lanes), offsets), packed)

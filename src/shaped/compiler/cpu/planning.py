@@ -24,11 +24,20 @@ from shaped.compiler.cpu.stages import (
     task_count,
     whole,
 )
-from shaped.compiler.cpu.tiling import Tiling, best_tiling, constant_loads, cycles_of, other_tiles
+from shaped.compiler.cpu.tiling import (
+    Tiling,
+    best_tiling,
+    constant_loads,
+    cycles_of,
+    is_fixed,
+    other_tiles,
+    work_of,
+)
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Allocation, Nest, Role
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
+from shaped.core.sizes import ceil_divide, is_dynamic, larger, smaller, typical
 
 # Rows of a tile that uses enough of each line of a transposed operand to read it where it lies.
 TALL = 8
@@ -42,7 +51,7 @@ def stages_of(
     `shares` has, and gains, the stride along which threads first divided an operand. Its update is divided
     alike, so that each part of a weight stays in one core's cache from step to step.
     """
-    is_divided = task_count(cycles_of(kernel, machine), machine, threads) > 1
+    is_divided = task_count(int(cycles_of(kernel, machine)), machine, threads) > 1
     kernels = split_by_owner(kernel, threads, shares) if is_divided else [kernel]
     return [stage for each in kernels for stage in _own_stages(each, machine, threads, shares)]
 
@@ -52,15 +61,18 @@ def _own_stages(
 ) -> list[Stage]:
     """The kernel's own stage, after those that pack its operands."""
     tiling, addresses = best_tiling(kernel, machine), addresses_of(kernel)
-    tasks = task_count(cycles_of(kernel, machine), machine, threads)
+    tasks = task_count(work_of(kernel, machine), machine, threads)
     if tiling is None:
         stage = spread(_untiled(kernel, machine), addresses.values(), tasks, threads, kernel)
         stage.prepared = any(buffer.role == "constant" for buffer in kernel.writes)
         return [stage]
     constants = constant_loads(kernel)
+    is_ragged = is_dynamic(*[kernel.nest.extents[side.loops[-1]] for side in (tiling.rows, tiling.columns)])
     plans = [
         _GemmPlan(kernel, each, addresses, constants, machine, tasks, threads, shares)
-        for each in (other_tiles(kernel, tiling, machine) if tasks > 1 else [tiling])
+        for each in (
+            other_tiles(kernel, tiling, machine) if typical(tasks) > 1 and not is_ragged else [tiling]
+        )
     ]
     plan = min(plans, key=_GemmPlan.cycles)
     plan.note_share(shares)
@@ -72,7 +84,12 @@ def _own_stages(
             stages.append(plan.packed_ahead(which, pack))
     if calls:
         calls.append(Call(plan.routine, tuple(addresses.values()), 1, 1))
-        return [*stages, Stage(calls, plan.routine.grid, [kernel], parallel=tasks > 1)]
+        return [
+            *stages,
+            Stage(
+                calls, plan.routine.grid, [kernel], most_threads=smaller(threads, 1 + (tasks - 1) * threads)
+            ),
+        ]
     return [*stages, spread(plan.routine, addresses.values(), tasks, threads, kernel)]
 
 
@@ -104,10 +121,10 @@ def _in_row_order(kernel: LoopKernel, tiling: Tiling, machine: Machine, is_packe
     """The nest with its reduced loops as the rows lie, unless another order packs the columns much faster."""
     nest, kept = kernel.nest, kernel.kept
     rows, columns = (nest.steps[side.step] for side in (tiling.rows, tiling.columns))
-    transposes_blocks = nest.extents[-1] * element_bytes(columns) >= machine.vector_bytes
+    transposes_blocks = typical(nest.extents[-1]) * element_bytes(columns) >= machine.vector_bytes
     if (columns.strides or ())[tiling.columns.loops[-1]] == 1 or (transposes_blocks and not is_packed_once):
         return nest
-    order = sorted(range(kept, len(nest.extents)), key=lambda loop: -abs((rows.strides or ())[loop]))
+    order = sorted(range(kept, len(nest.extents)), key=lambda loop: -abs(typical((rows.strides or ())[loop])))
     return nest.reordered([*range(kept), *order])
 
 
@@ -126,15 +143,21 @@ class _GemmPlan:
         shares: dict[Allocation, int],
     ) -> None:
         self._kernel, self._addresses, self._machine, self._threads = kernel, addresses, machine, threads
-        self._shared, self._tasks, self._cycles = shared, tasks, tiling.cycles
+        self._shared, self._cycles = shared, tiling.cycles
+        # Choices are made for typical sizes. Only the lengths of blocks and tasks follow the true ones.
+        self._true_tasks, self._tasks = tasks, typical(tasks) if threads > 1 else 1
         nest = self._nest = _in_row_order(kernel, tiling, machine, self.is_steady(tiling.columns.step))
         sides = self.sides = (tiling.rows, tiling.columns)
         self._dtype, self._size = nest.steps[sides[0].step].dtype, element_bytes(nest.steps[sides[0].step])
         self._lanes = machine.vector_bytes // self._size
         self._batch = batch_loops(kernel.kept, sides)
-        self._batches = math.prod(nest.extents[loop] for loop in self._batch)
-        self._depth = math.prod(nest.extents[kernel.kept :])
-        self._panels = [panels_of(nest, side) for side in sides]
+        self._true_batches = math.prod(nest.extents[loop] for loop in self._batch)
+        self._true_panels = [panels_of(nest, side) for side in sides]
+        self._batches, self._depth = (
+            typical(self._true_batches),
+            typical(math.prod(nest.extents[kernel.kept :])),
+        )
+        self._panels = [panels_of(nest.typical(), side) for side in sides]
         streams = self._streams()
         if self._is_bound_by_memory(streams):
             # One row of tiles after another, which walks through each stream in order.
@@ -168,11 +191,14 @@ class _GemmPlan:
 
     def is_constant(self, which: int) -> bool:
         address = self._addresses[self.sides[which].step]
-        return address.buffer is not None and address.buffer.role == "constant" and not address.per_task
+        is_steady = address.per_task == 0 and is_fixed(self._nest, self._nest.steps[self.sides[which].step])
+        # Each batch and each turn of the sum has its own copy, also of a broadcast operand.
+        is_steady = is_steady and not is_dynamic(self._true_batches, *self._nest.extents[self._kernel.kept :])
+        return address.buffer is not None and address.buffer.role == "constant" and is_steady
 
     def is_private(self, which: int) -> bool:
         """Whether each task would pack its own part of the operand."""
-        read_by_one = which == self._blocked or self._panels[self._blocked].blocks(self._per_block) == 1
+        read_by_one = which == self._blocked or self._true_panels[self._blocked].blocks(self._per_block) == 1
         return read_by_one and not self.is_steady(self.sides[which].step)
 
     def redirected(self, which: int, pack: Pack, role: Role) -> tuple[Address, Address]:
@@ -200,7 +226,7 @@ class _GemmPlan:
         size = panels * pack.panel_size * self._size
         source = self._addresses[position]
         self._addresses[position] = scratch_of_threads(size, self._threads)._replace(per_task=-size)
-        units = panels // pack.per_block
+        units = 1 if which == self._blocked else pack.panels.blocks(pack.per_block)
         return Call(pack, (source, self._addresses[position]), units, units)
 
     def _room(self, which: int) -> int:
@@ -209,6 +235,10 @@ class _GemmPlan:
 
     def _bytes(self, which: int) -> int:
         return self._panels[which].count * self.sides[which].tile * self._depth * self._size
+
+    def _true_bytes(self, which: int) -> int:
+        depth = math.prod(self._nest.extents[self._kernel.kept :])
+        return self._true_panels[which].count * self.sides[which].tile * depth * self._size
 
     def _prefetched(self) -> int | None:
         """The packed operand that comes from beyond the cache: large weights, or what passes over each block."""
@@ -222,14 +252,14 @@ class _GemmPlan:
         row, column = (side.loops[-1] for side in self.sides)
         distinct = {}
         for at, step in enumerate(self._nest.steps):
-            is_large = step.buffer and step.buffer.bytes > self._machine.cache_bytes // 4
+            is_large = step.buffer and step.buffer.typical_bytes > self._machine.cache_bytes // 4
             if is_large and step.strides and step.strides[row] and step.strides[column] == 1:
                 distinct[step.buffer, step.offset] = at
         return tuple(distinct.values())
 
     def _is_bound_by_memory(self, streams: tuple[int, ...]) -> bool:
         """Whether the epilogue's bytes take longer than the sums, and rows of tiles would divide well."""
-        results = math.prod(self._nest.extents[: self._kernel.kept])
+        results = typical(math.prod(self._nest.extents[: self._kernel.kept]))
         streamed = results * sum(element_bytes(self._nest.steps[at]) for at in streams)
         return (
             streamed
@@ -266,15 +296,15 @@ class _GemmPlan:
         # Each block reads all of the other operand, so it is worth more of the cache if that comes from afar.
         cache = self._machine.cache_bytes
         room = cache // (2 if self._bytes(1 - self._blocked) > 4 * cache else 4)
-        fitting = -(-self._bytes(self._blocked) // room)
-        blocks = max(fitting, -(-self._tasks // self._batches))
+        fitting = ceil_divide(self._true_bytes(self._blocked), room)
+        blocks = larger(fitting, ceil_divide(self._true_tasks, self._true_batches))
         threads = self._threads if self._tasks > 1 else 1
-        return even_length(self._panels[self._blocked].count, blocks, threads, self._batches)
+        return even_length(self._true_panels[self._blocked].count, blocks, threads, self._true_batches)
 
     def cycles(self) -> float:
         """An estimate of the time that the busiest thread takes."""
         side, panels = self.sides[self._blocked], self._panels[self._blocked]
-        own = busiest(panels.count, self._per_block, self._threads, self._batches) * side.tile
+        own = busiest(panels.count, typical(self._per_block), self._threads, self._batches) * side.tile
         return self._cycles * min(1, own / (self._batches * math.prod(panels.extents)))
 
     def _is_divided(self, which: int) -> bool:
@@ -296,7 +326,7 @@ class _GemmPlan:
         Fetching panels from another core costs more than that, so more is tolerated if a copy would be shared.
         """
         side, cache = self.sides[which], self._machine.cache_bytes
-        down = abs((self._nest.steps[side.step].strides or ())[-1]) * self._size
+        down = abs(typical((self._nest.steps[side.step].strides or ())[-1])) * self._size
         if down <= 2 * ALIGNMENT:
             return False
         if self._machine.vector_bytes < 64:
@@ -308,10 +338,10 @@ class _GemmPlan:
         return self._depth * down > cache // (1 if is_shared else 16)
 
     def _pack(self, which: int) -> Pack:
-        side, nest, kept, panels = self.sides[which], self._nest, self._kernel.kept, self._panels[which]
+        side, nest, kept, panels = self.sides[which], self._nest, self._kernel.kept, self._true_panels[which]
         strides = nest.steps[side.step].strides or ()
-        blocks = -(-self._pack_tasks(which) // self._batches)
-        per_block = self._per_block if which == self._blocked else -(-panels.count // blocks)
+        blocks = ceil_divide(self._pack_tasks(which), self._true_batches)
+        per_block = self._per_block if which == self._blocked else ceil_divide(panels.count, blocks)
         return Pack(
             register_type(numpy_dtype(self._dtype)),
             self._lanes,
@@ -325,7 +355,7 @@ class _GemmPlan:
 
     def _pack_tasks(self, which: int) -> int:
         return (
-            task_count(self._batches * self._bytes(which) / 8, self._machine, self._threads)
+            task_count(self._true_batches * self._true_bytes(which) // 8, self._machine, self._threads)
             if self._is_divided(which)
             else 1
         )

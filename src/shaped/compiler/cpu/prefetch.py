@@ -12,6 +12,7 @@ from shaped.compiler.cpu.gemm import TiledGemm
 from shaped.compiler.cpu.stages import Address, Call
 from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.memory import ALIGNMENT
+from shaped.core.sizes import is_dynamic
 
 # Bytes for each turn of a tile, at least. A slower pace would have to start so early that data is lost again.
 SLOWEST_PACE = 16
@@ -30,6 +31,7 @@ def with_prefetches(calls: Sequence[Call], tasks: int) -> list[Call]:
         at: call.routine
         for at, call in enumerate(calls)
         if isinstance(call.routine, TiledGemm) and call.routine.prefetched is None
+        if not is_dynamic(call.routine.tiles, call.routine.turns)
     }
     needed = sum(region.size for regions in cold for region in regions)
     if not carriers or not needed:
@@ -59,7 +61,10 @@ def _first_touches(calls: Sequence[Call], tasks: int) -> list[list[Region]]:
         found.append([])
         for address in call.addresses:
             buffer = address.buffer
-            if buffer and buffer not in seen and 0 < buffer.bytes == address.per_task * tasks:
+            is_whole = (
+                buffer and buffer.bytes == address.per_task * tasks and not is_dynamic(address.per_task)
+            )
+            if buffer and buffer not in seen and is_whole and address.per_task:
                 seen.add(buffer)
                 found[-1].append(Region(address, address.per_task))
     return found

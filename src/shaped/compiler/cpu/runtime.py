@@ -24,6 +24,7 @@ from shaped.compiler.codegen.builder import (
 from shaped.compiler.cpu.engine import Native, Routine
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.nests import Allocation
+from shaped.core.sizes import smaller
 from shaped.core.system import yield_function
 
 # Pauses that an idle thread spins for before it sleeps, and that a waiting one does before it yields.
@@ -78,7 +79,7 @@ def encode(
         for buffer, offset, per_task, per_thread in addresses:
             slot, start = places[buffer]
             words += [slot, start + offset, per_task, per_thread]
-    return [len(words) + 3, stage.tasks, min(threads, stage.tasks) if stage.parallel else 1, *words]
+    return [len(words) + 3, stage.tasks, smaller(threads, stage.tasks, stage.most_threads), *words]
 
 
 def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> IRModule:

@@ -13,6 +13,7 @@ from shaped.compiler.cpu.stages import Address, Stage, addresses_of, element_byt
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Allocation, Move, Nest, Step
 from shaped.compiler.memory import plan_arena
+from shaped.core.sizes import at_most, divides, present, typical
 
 
 class Slice(NamedTuple):
@@ -47,15 +48,19 @@ class Cut(NamedTuple):
         """How often a slice skips other slices' parts of the lasting buffers that exceed `cached_bytes`."""
         periods = {step.buffer: self.period(step) for step in self.kernel.nest.steps if step.buffer}
         return sum(
-            (buffer.size - 1) // period
+            (typical(buffer.size) - 1) // typical(period)
             for buffer, period in periods.items()
-            if period > 0 and buffer.role != "temporary" and buffer.bytes > cached_bytes
+            if typical(period) > 0 and buffer.role != "temporary" and buffer.typical_bytes > cached_bytes
         )
 
     def narrowed(self, step: Step, period: int) -> Cut:
         """The cut of the loop's inner part over which the access moves by `period`, if there is such a part."""
         nest, whole = self.kernel.nest, self.period(step)
-        if not 0 < period < whole or whole % period or self.extent % (whole // period):
+        if (
+            not 0 < typical(period) < typical(whole)
+            or not divides(period, whole)
+            or not divides(whole // period, self.extent)
+        ):
             return self
         outer, moves = whole // period, nest.moves(range(len(nest.extents)))
         inner = self.extent // outer
@@ -65,16 +70,16 @@ class Cut(NamedTuple):
     def stays_apart(self, step: Step, count: int) -> bool:
         """Whether slice `i` of `count` touches only the `i`th of as many equal parts of each period."""
         period = self.period(step)
-        if period <= 0 or step.is_indirect:
+        if not at_most(1, period) or step.is_indirect:
             return False
-        low = high = step.offset % period
+        low = high = _place_in(period, step.offset)[1]
         for loop, (extent, stride) in enumerate(
             zip(self.kernel.nest.extents, step.strides or (), strict=True)
         ):
-            if loop == self.loop or stride % period:
+            if loop == self.loop or not divides(period, stride):
                 span = stride * ((extent // count if loop == self.loop else extent) - 1)
-                low, high = low + min(span, 0), high + max(span, 0)
-        return low >= 0 and high < period // count
+                low, high = (low, high + span) if stride >= 0 else (low + span, high)
+        return at_most(0, low) and at_most(high + 1, period // count)
 
     def first_slice(self, count: int, private: Mapping[Allocation, Allocation]) -> Slice:
         """A buffer in `private` gives way to scratch that holds the parts of one slice after another."""
@@ -85,15 +90,22 @@ class Cut(NamedTuple):
                 advances[position] = 0 if step.buffer in private else period // count
                 if step.buffer and step.buffer in private:
                     strides = [
-                        x if x % period or at == self.loop else x // count
+                        x if not divides(period, x) or at == self.loop else x // count
                         for at, x in enumerate(step.strides)
                     ]
-                    offset = step.offset // period * (period // count) + step.offset % period
+                    periods, within = _place_in(period, step.offset)
+                    offset = periods * (period // count) + within
                     step = step._replace(buffer=private[step.buffer], offset=offset, strides=tuple(strides))
             steps.append(step)
         extents = list(self.kernel.nest.extents)
         extents[self.loop] //= count
         return Slice(replace(self.kernel, nest=Nest(tuple(extents), tuple(steps))).tidied(), advances)
+
+
+def _place_in(period: int, offset: int) -> tuple[int, int]:
+    """`divmod(offset, period)` at the present sizes. The remainder may leave the period at others."""
+    periods = offset // period if divides(period, offset) else present(offset) // present(period)
+    return periods, offset - periods * period
 
 
 def finished_in_place(cuts: Sequence[Cut], private: Collection[Allocation]) -> list[Cut]:

@@ -10,6 +10,7 @@ from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.ir.kernels import HostCall, LoopKernel
 from shaped.compiler.ir.nests import Allocation, Step
 from shaped.compiler.memory import aligned
+from shaped.core.sizes import ceil_divide, is_dynamic, larger, smaller, typical
 from shaped.dtypes import u8
 
 # Enough for a thread that has lost its core to be made up for, and few enough to keep each task long.
@@ -47,7 +48,8 @@ class Stage:
     tasks: int
     kernels: list[LoopKernel] = field(default_factory=list)
     prepared: bool = False
-    parallel: bool = True
+    # At most this many threads take part.
+    most_threads: int = 1 << 30
     # Its one call copies its first address to its second, which nothing else writes.
     packs: bool = False
 
@@ -78,7 +80,7 @@ def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | Ho
 
 def scratch_of_threads(size: int, threads: int) -> Address:
     """`size` bytes for each thread, between gaps that keep them from the prefetchers of other cores."""
-    gap = min(SCRATCH_GAP, 2 * aligned(size)) if threads > 1 else 0
+    gap = min(SCRATCH_GAP, 2 * aligned(typical(size))) if threads > 1 else 0
     return Address(Allocation(u8, threads * (gap + aligned(size)) + gap), gap, per_thread=gap + aligned(size))
 
 
@@ -92,12 +94,12 @@ def element_bytes(step: Step) -> int:
     return 1 if step.buffer is None else step.dtype.bits // 8
 
 
-def task_count(cycles: float, machine: Machine, threads: int) -> int:
+def task_count(cycles: int, machine: Machine, threads: int) -> int:
     """1, or a multiple of the number of threads where there is enough work for all."""
-    count = int(cycles // machine.costs.shortest_task)
-    if threads == 1 or count < threads:
-        return max(1, min(count, threads))
-    return threads * min(max(1, count // (4 * threads)), TASKS_PER_THREAD)
+    if threads == 1:
+        return 1
+    count = cycles // machine.costs.shortest_task
+    return larger(1, smaller(count, threads * smaller(larger(1, count // (4 * threads)), TASKS_PER_THREAD)))
 
 
 def busiest(count: int, length: int, threads: int, batches: int = 1) -> int:
@@ -107,6 +109,10 @@ def busiest(count: int, length: int, threads: int, batches: int = 1) -> int:
 
 def even_length(count: int, runs: int, threads: int, batches: int = 1) -> int:
     """The length that cuts `count` items into `runs`, or into up to twice as many if that is more even."""
+    if is_dynamic(count, runs, batches):
+        if batches == 1:
+            runs = smaller(ceil_divide(runs, threads) * threads, (runs - 1) * threads + 1)
+        return count if runs == 1 else larger(1, ceil_divide(count, runs))
     lengths = {-(-count // each) for each in range(runs, 2 * runs + 1)} if runs * batches > 1 else {count}
     return min(lengths, key=lambda length: (busiest(count, length, threads, batches), -length))
 
@@ -116,7 +122,9 @@ def spread(
 ) -> Stage:
     """A routine's grid in about `tasks` equal parts."""
     length = even_length(routine.grid, tasks, threads)
-    return Stage([Call(routine, tuple(addresses), length, length)], -(-routine.grid // length), [kernel])
+    return Stage(
+        [Call(routine, tuple(addresses), length, length)], ceil_divide(routine.grid, length), [kernel]
+    )
 
 
 def whole(routine: Routine, addresses: Iterable[Address]) -> Call:

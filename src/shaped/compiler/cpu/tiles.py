@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, IRValue, Type, constant
 from shaped.compiler.ir.nests import Sizes
+from shaped.core.sizes import is_dynamic, typical
 
 # Multiply-adds in each pass of the innermost loop, which hide what the loop itself costs.
 PASS_LENGTH = 24
@@ -22,7 +23,8 @@ class Tile:
 
     `singles` moves by `row_stride` from row to row, and `results` by `line`. `strides` are those of both
     operands along the depth. If `prefetches`, each turn asks for `pace` more bytes from `ahead` on.
-    The number of turns of each `clipped` loop is one more argument.
+    The number of turns of each `clipped` loop is one more argument. So is the number of columns, last, if it
+    is `masked`: it then has one vector, and reads no further. An `edge` is seldom run, and not unrolled.
     """
 
     vector: Type
@@ -35,10 +37,12 @@ class Tile:
     prefetches: bool
     in_pairs: bool
     clipped: Sizes = ()
+    masked: bool = False
+    edge: bool = False
 
     @property
     def parameters(self) -> tuple[Type, ...]:
-        return (*[POINTER] * 4, *[I64] * (1 + len(self.clipped)))
+        return (*[POINTER] * 4, *[I64] * (1 + len(self.clipped) + self.masked))
 
     @property
     def _sums(self) -> int:
@@ -61,8 +65,8 @@ class Tile:
             return self._turn(code, addresses[0], addresses[1], carried)
         extent, strides = self.depth[loop], [each[loop] for each in self.strides]
         copies = copies_of(self._sums)
-        turns = copies if copies > 1 else min(3, -(-PASS_LENGTH // self._sums))
-        together = min(turns, extent) if loop == len(self.depth) - 1 else 1
+        turns = copies if copies > 1 or self.edge else min(3, -(-PASS_LENGTH // self._sums))
+        together = min(turns, typical(extent)) if loop == len(self.depth) - 1 else 1
 
         def moved(places: list[IRValue], index: Index) -> list[IRValue]:
             pairs = zip(places, strides, strict=True)
@@ -77,6 +81,13 @@ class Tile:
         if loop in self.clipped:
             return code.fold((0, code.parameters[5 + self.clipped.index(loop)], 1), carried, run)
         whole = extent - extent % together
+        if is_dynamic(extent) and together > 1:
+            carried = code.fold_any((0, whole, together), carried, run)
+            return (
+                carried
+                if whole == extent
+                else code.fold_any((whole, extent, 1), carried, partial(run, count=1))
+            )
         return run(whole, code.fold((0, whole, together), carried, run), extent - whole)
 
     def _multiply_add(self, code: Function, first: IRValue, second: IRValue, total: IRValue) -> IRValue:
@@ -91,6 +102,9 @@ class Tile:
         (scalar, lanes), (*totals, ahead) = self.vector, carried
         loaded, following = [], list[IRValue]()
         for first in range(0, self.width, lanes):
+            if self.masked:
+                loaded.append(code.masked_load(scalar, vectors, code.first_lanes(code.parameters[-1], lanes)))
+                continue
             part = code.load(
                 Type(scalar, min(lanes, self.width - first)), code.offset(vectors, scalar, first)
             )

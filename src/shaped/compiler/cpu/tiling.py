@@ -7,7 +7,7 @@ along the columns, and multiplies them by single elements of the other, one for 
 import math
 from collections.abc import Collection
 from functools import lru_cache
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple
 
 from shaped.compiler.cpu.costs import Costs
@@ -16,7 +16,8 @@ from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.tiles import copies_of
 from shaped.compiler.ir.instructions import Clip
 from shaped.compiler.ir.kernels import LoopKernel
-from shaped.compiler.ir.nests import Nest, Sizes
+from shaped.compiler.ir.nests import Nest, Sizes, Step
+from shaped.core.sizes import is_dynamic, typical
 
 CANDIDATES = 8
 
@@ -36,13 +37,29 @@ class Tiling(NamedTuple):
 
 
 def constant_loads(kernel: LoopKernel) -> set[int]:
-    return {at for at, step in enumerate(kernel.nest.steps) if step.buffer and step.buffer.packs_once}
+    """The loads that read the same elements of the same values at every size, and so can be packed once."""
+    nest = kernel.nest
+    return {at for at, x in enumerate(nest.steps) if x.buffer and x.buffer.packs_once and is_fixed(nest, x)}
+
+
+def is_fixed(nest: Nest, step: Step) -> bool:
+    """Whether an access touches the same places at every size."""
+    strides = step.strides or ()
+    return not is_dynamic(step.offset, *strides, *compress(nest.extents, strides))
 
 
 def cycles_of(kernel: LoopKernel, machine: Machine, shared: Collection[int] | None = None) -> float:
     """An estimate of a kernel's time on one thread."""
     tiling = best_tiling(kernel, machine, shared)
     return tiling.cycles if tiling else loop_cycles(kernel, machine)[0]
+
+
+def work_of(kernel: LoopKernel, machine: Machine) -> int:
+    """`cycles_of`, in proportion to the kernel's points if their number is dynamic."""
+    cycles, points = cycles_of(kernel, machine), kernel.nest.size
+    return (
+        points * max(1, round(1024 * cycles / typical(points))) // 1024 if is_dynamic(points) else int(cycles)
+    )
 
 
 def best_tiling(kernel: LoopKernel, machine: Machine, shared: Collection[int] | None = None) -> Tiling | None:
@@ -53,7 +70,7 @@ def best_tiling(kernel: LoopKernel, machine: Machine, shared: Collection[int] | 
     if (step := kernel.product) is None:
         return None
     free = frozenset(step.operands).intersection(constant_loads(kernel) if shared is None else shared)
-    return _best_tiling(anonymous(kernel.nest), kernel.reduced, free, machine)
+    return _best_tiling(anonymous(kernel.nest.typical()), kernel.reduced, free, machine)
 
 
 @lru_cache(maxsize=1024)
@@ -98,7 +115,7 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
 
 def other_tiles(kernel: LoopKernel, best: Tiling, machine: Machine) -> list[Tiling]:
     """`best`, and the same loops in the next best tiles, which may divide more evenly among threads."""
-    nest, kept = kernel.nest, kernel.kept
+    nest, kept = kernel.nest.typical(), kernel.kept
     height, width = (nest.extents[side.loops[-1]] for side in (best.rows, best.columns))
     lanes = machine.vector_bytes * 8 // nest.steps[best.rows.step].dtype.bits
     tiles = _best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from shaped.compiler.codegen.elementwise import cost
 from shaped.compiler.ir.instructions import Apply
 from shaped.compiler.ir.nests import Allocation, Move, Nest, Sizes, Step
+from shaped.core.sizes import typical
 from shaped.graph.nodes import Node
 
 
@@ -63,6 +64,10 @@ class LoopKernel:
     def product(self) -> Step | None:
         return next((step for step in self.nest.steps if step.kind == "product"), None)
 
+    def typical(self) -> LoopKernel:
+        """The kernel that heuristics look at."""
+        return replace(self, nest=self.nest.typical()) if self.nest.is_dynamic else self
+
     def accesses(self, buffer: Allocation) -> list[Step]:
         return [step for step in self.nest.steps if step.buffer is buffer]
 
@@ -85,7 +90,7 @@ class LoopKernel:
     def tidied(self) -> LoopKernel:
         """With as few loops as possible: kept ones in the order of the first store, others as loads lie."""
         nest, strides = self.nest, self.stores[0].strides or ()
-        kept = nest.joined(sorted(range(self.kept), key=lambda loop: -abs(strides[loop])))
+        kept = nest.joined(sorted(range(self.kept), key=lambda loop: -abs(typical(strides[loop]))))
         others = range(self.kept, len(nest.extents))
         reduced = nest.joined(others if self.is_ordered else nest.memory_order(others))
         if self.reduced and not reduced:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import mul
 from typing import Literal, NamedTuple, TypeAlias
 
 from shaped.compiler.ir.instructions import Clip, Instruction, Load, Position, Product, Reduce, Store
+from shaped.core.sizes import Size, divides, growth, typical
 from shaped.dtypes import DType
 
+# Extents, strides and offsets may each be a dynamic `Size`.
 Sizes: TypeAlias = tuple[int, ...]
 
 # "input" is given with each call, "constant" seldom changes between calls, and "state" is a cell that the
@@ -45,7 +47,11 @@ class Allocation:
 
     @property
     def bytes(self) -> int:
-        return self.size * self.dtype.bits // 8
+        return self.size * (self.dtype.bits // 8)
+
+    @property
+    def typical_bytes(self) -> int:
+        return typical(self.bytes)
 
 
 class Step(NamedTuple):
@@ -108,6 +114,18 @@ class Nest(NamedTuple):
     def all_strides(self) -> list[Sizes]:
         return [step.strides for step in self.steps if step.strides is not None]
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether an extent or a stride is known only at run time."""
+        return Size in map(type, chain(self.extents, *self.all_strides))
+
+    def typical(self) -> Nest:
+        """The nest that heuristics look at, with constant extents and strides."""
+        if not self.is_dynamic:
+            return self
+        steps = [x._replace(strides=tuple(map(typical, x.strides))) if x.strides else x for x in self.steps]
+        return Nest(tuple(map(typical, self.extents)), tuple(steps))
+
     def moves(self, loops: Iterable[int]) -> list[Move]:
         """The moves that keep these loops as they are."""
         return [Move(self.extents[loop], loop) for loop in loops]
@@ -144,12 +162,12 @@ class Nest(NamedTuple):
     def divided(self, loops: Sequence[int], at: Collection[int]) -> list[Move] | None:
         """Moves that cut these loops at each of `at`, in the sense of `cuts`; None if that is uneven."""
         own = cuts([self.extents[loop] for loop in loops])
-        marks = sorted({*own, *at}, reverse=True)
+        marks = sorted({*own, *at}, key=growth, reverse=True)
         moves, position = [], 0
         for outer, inner in pairwise(marks):
-            if outer % inner:
+            if not divides(inner, outer):
                 return None
-            while own[position + 1] > inner:
+            while growth(own[position + 1]) > growth(inner):
                 position += 1
             moves.append(Move(outer // inner, loops[position], inner // own[position + 1]))
         return moves
@@ -159,12 +177,14 @@ class Nest(NamedTuple):
         return None if moves is None else self.moved(moves)
 
     def footprint(self, strides: Sizes) -> int:
-        """How many points of the grid an access tells apart."""
-        return math.prod([extent for extent, stride in zip(self.extents, strides, strict=True) if stride])
+        """How many points of the grid an access typically tells apart."""
+        return math.prod(
+            [typical(extent) for extent, stride in zip(self.extents, strides, strict=True) if stride]
+        )
 
     def memory_order(self, loops: Iterable[int]) -> list[int]:
         """These loops, outermost first, as the largest loads lie in memory."""
-        loads = [step.strides for step in self.steps if step.kind == "load" and step.strides is not None]
+        loads = [x.strides for x in self.typical().steps if x.kind == "load" and x.strides is not None]
         loads.sort(key=self.footprint, reverse=True)
         order: list[int] = []
         for loop in loops:

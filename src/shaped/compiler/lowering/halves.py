@@ -8,6 +8,7 @@ from shaped.compiler.lowering import views
 from shaped.compiler.lowering.values import Emitter, Patches, number
 from shaped.core.device import Array
 from shaped.core.op import Op
+from shaped.core.spans import counted
 from shaped.dtypes import bf16, f32
 from shaped.ops.views import resized
 from shaped.shapes.types import TensorType
@@ -30,7 +31,7 @@ def paired(out: Emitter, value: Nest, shape: Sizes, axis: int) -> Nest:
     whole, rest = divmod(shape[axis], 2)
 
     def box(positions: range) -> tuple[range, ...]:
-        return tuple([positions if each == axis else range(size) for each, size in enumerate(shape)])
+        return tuple([positions if each == axis else counted(0, size) for each, size in enumerate(shape)])
 
     def part(positions: range) -> Nest:
         return out.viewed(views.sliced, value, shape, box(positions))

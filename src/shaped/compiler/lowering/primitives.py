@@ -13,6 +13,8 @@ from shaped.compiler.ir.nests import Nest, Step
 from shaped.compiler.lowering import indexing, reductions, views
 from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded, number
 from shaped.core.op import Op
+from shaped.core.sizes import typical
+from shaped.core.spans import counted, whole
 from shaped.dtypes import i64
 from shaped.graph.nodes import Literal, Node
 from shaped.ops import views as ops
@@ -103,7 +105,9 @@ class Lowering:
             elif node.op is GATHER:
                 needed.add(node.inputs[0])
             elif node.op and (node.op.elementwise or node.op in _VIEWS):
-                needed.update(x for x in node.inputs if x.signature.size < node.signature.size)
+                needed.update(
+                    x for x in node.inputs if typical(x.signature.size) < typical(node.signature.size)
+                )
             if node.op in _VIEWS and node.inputs[0].signature.size == node.signature.size:
                 self._users[node.inputs[0]] += self._users[node] - 1
         return {node for node in needed if not isinstance(node, Literal)}
@@ -113,8 +117,8 @@ class Lowering:
             return True
         if self._users[node] < 2:
             return False
-        loads = [step for step in value.steps if step.kind == "load"]
-        large = [step for step in loads if value.footprint(step.strides or ()) == value.size]
+        loads, points = [step for step in value.steps if step.kind == "load"], value.typical().size
+        large = [step for step in loads if value.footprint(step.strides or ()) == points]
         return len(large) > 1 or any(step.is_indirect for step in loads) or instructions(value) > CHEAP
 
     def _lowered(self, node: Node) -> Nest | Patches:
@@ -186,7 +190,7 @@ def _concatenated(node: Node, values: Sequence[Nest | Patches]) -> Patches:
     (axis,), shape = node.params, node.signature.shape
     sizes = [each.signature.shape[axis] for each in node.inputs]
     boxes = [
-        (tuple(range(end - size, end) if i == axis else range(n) for i, n in enumerate(shape)), value)
+        (tuple(counted(end - size, size) if i == axis else whole(n) for i, n in enumerate(shape)), value)
         for value, size, end in zip(values, sizes, accumulate(sizes), strict=True)
         if value.size
     ]

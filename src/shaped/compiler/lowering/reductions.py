@@ -10,6 +10,7 @@ from shaped.compiler.ir.nests import Move, Nest, Sizes, Step, cuts, dense_stride
 from shaped.compiler.lowering import views
 from shaped.compiler.lowering.halves import paired
 from shaped.compiler.lowering.values import Emitter, axis_order, dense_view, loaded, number
+from shaped.core.sizes import is_dynamic, typical
 from shaped.dtypes import DType, accumulator, bf16
 from shaped.graph.nodes import Node
 from shaped.ops import reduction
@@ -86,11 +87,12 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
     if math.prod(sizes_of(summed)) == 1:
         return out.combined(spread(values), sizes_of(order), Step(Apply(MUL), result.dtype))
     nest, kept, innermost = product(values)
-    longest = max(summed, key=sizes.__getitem__)
+    longest = max(summed, key=lambda label: typical(sizes[label]))
     if (
         innermost is not None
         and result.dtype is bf16
         and backend.multiplies_pairs()
+        and not is_dynamic(sizes[longest])
         and sizes[longest] >= FEWEST_PAIRED
     ):
         copies = [
@@ -135,11 +137,11 @@ def _with_small_operands_along(out: Emitter, nest: Nest, innermost: int) -> Nest
     steps = list(nest.steps)
     for position, step in enumerate(nest.steps):
         strides = step.strides or ()
-        is_strided = step.kind == "load" and not step.is_indirect and abs(strides[innermost]) > 1
+        is_strided = step.kind == "load" and not step.is_indirect and abs(typical(strides[innermost])) > 1
         others = [x for x in nest.all_strides if x is not strides]
         if (
             is_strided
-            and nest.footprint(strides) * REREAD_FROM <= nest.size
+            and nest.footprint(strides) * REREAD_FROM <= typical(nest.size)
             and all(x[innermost] == 1 for x in others)
         ):
             order = sorted(

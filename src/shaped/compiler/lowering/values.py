@@ -14,6 +14,8 @@ from shaped.compiler.ir.kernels import Action, LoopKernel, View
 from shaped.compiler.ir.nests import Allocation, Border, Move, Nest, Sizes, Step, cuts, dense_strides, load
 from shaped.compiler.lowering import views
 from shaped.core.device import numpy_dtype
+from shaped.core.sizes import at_most, is_dynamic, typical
+from shaped.core.spans import bounds, counted, length, lengths, whole
 from shaped.dtypes import DType
 from shaped.ops.views import Ranges
 
@@ -62,14 +64,12 @@ class Patches(NamedTuple):
         """The order of axes that suits the largest box."""
         if not self.boxes:
             return None
-        ranges, largest = max(self.boxes, key=lambda box: box[1].size)
-        return (
-            largest.order() if isinstance(largest, Patches) else axis_order(largest, tuple(map(len, ranges)))
-        )
+        ranges, largest = max(self.boxes, key=lambda box: typical(box[1].size))
+        return largest.order() if isinstance(largest, Patches) else axis_order(largest, lengths(ranges))
 
     def writes(self, place: Ranges) -> Iterator[tuple[Ranges, Nest]]:
         """What to store where, in order, to put the value at `place` in a larger one."""
-        fills = [(box, number(self.fill, self.dtype, math.prod(map(len, box)))) for box in self.uncovered()]
+        fills = [(box, number(self.fill, self.dtype, math.prod(lengths(box)))) for box in self.uncovered()]
         # A box that comes first can merge into the kernel that computes it.
         overlaps = any(nest.size == self.size for _, nest in fills)
         for ranges, value in (*fills, *self.boxes) if overlaps else (*self.boxes, *fills):
@@ -86,29 +86,29 @@ class Patches(NamedTuple):
 
     def uncovered(self) -> Iterator[Ranges]:
         """Boxes that hold at least every element of `fill`."""
-        whole = tuple(map(range, self.shape))
+        axes = tuple(map(whole, self.shape))
         if sum(nest.size for _, nest in self.boxes) == self.size:
             return
         if len(self.boxes) != 1 or any(taken.step != 1 for taken in self.boxes[0][0]):
-            yield whole
+            yield axes
             return
         inside = self.boxes[0][0]
         for axis, (taken, size) in enumerate(zip(inside, self.shape, strict=True)):
-            borders = [range(taken.start), range(taken.stop, size)]
-            if len(borders[0]) == len(borders[1]) == 1:
+            borders = [whole(taken.start), counted(taken.stop, size - taken.stop)]
+            if length(borders[0]) == length(borders[1]) == 1 and not is_dynamic(size):
                 borders = [range(0, size, size - 1)]
-            yield from ((*inside[:axis], border, *whole[axis + 1 :]) for border in borders if border)
+            yield from ((*inside[:axis], border, *axes[axis + 1 :]) for border in borders if border)
 
 
-def _part_of(whole: range, positions: range) -> range:
-    first, step = whole[positions[0]], whole.step * positions.step
-    return range(first, first + step * len(positions), step)
+def _part_of(outer: range, positions: range) -> range:
+    return counted(outer.start + positions.start * outer.step, length(positions), outer.step * positions.step)
 
 
 def _disjoint(first: Ranges, second: Ranges) -> bool:
     def apart(a: range, b: range) -> bool:
-        interleaved = (a.start - b.start) % math.gcd(a.step, b.step)
-        return bool(interleaved) or max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
+        shift = (a.start - b.start) % math.gcd(a.step, b.step)
+        (a_least, a_most), (b_least, b_most) = bounds(a), bounds(b)
+        return at_most(1, shift) or at_most(a_most + 1, b_least) or at_most(b_most + 1, a_least)
 
     return any(map(apart, first, second))
 
@@ -209,8 +209,9 @@ class Emitter:
         view = dense_view(patches.dtype, shape, patches.order())
         if len(patches.boxes) == 1 and not patches.fill:
             axes = map(Border, view.strides, shape, patches.boxes[0][0])
-            view.buffer.borders = tuple([x for x in axes if x.inside.step == 1 and len(x.inside) < x.extent])
-        whole = loaded(view)
-        for ranges, nest in patches.writes(tuple(map(range, shape))):
-            self.write(nest, self.viewed(views.sliced, whole, shape, ranges))
-        return whole
+            fixed = [x for x in axes if not is_dynamic(x.stride, x.extent, x.inside.start, length(x.inside))]
+            view.buffer.borders = tuple([x for x in fixed if x.inside.step == 1 and len(x.inside) < x.extent])
+        target = loaded(view)
+        for ranges, nest in patches.writes(tuple(map(whole, shape))):
+            self.write(nest, self.viewed(views.sliced, target, shape, ranges))
+        return target

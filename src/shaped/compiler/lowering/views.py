@@ -1,10 +1,11 @@
 """Views as changes of loops. Each gives None if no affine access can express it."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 
 from shaped.compiler.ir.kernels import View
 from shaped.compiler.ir.nests import Body, Move, Nest, Sizes, cuts
+from shaped.core.sizes import divides
+from shaped.core.spans import length
 from shaped.ops.views import Ranges
 
 
@@ -14,8 +15,7 @@ def by_axis(nest: Nest, shape: Sizes) -> tuple[Nest, list[list[Move]]] | None:
     aligned = nest.coalesced().cut(borders)
     if aligned is None:
         return None
-    own = [-each for each in cuts(aligned.extents)]
-    starts = [bisect_left(own, -border) for border in borders]
+    starts = [*map(cuts(aligned.extents).index, borders)]
     return aligned, [aligned.moves(range(starts[axis], starts[axis + 1])) for axis in range(len(shape))]
 
 
@@ -48,17 +48,20 @@ def sliced(nest: Nest, shape: Sizes, ranges: Ranges) -> Nest | None:
     origin = []
     for own, taken, size in zip(loops, ranges, shape, strict=True):
         inner = cuts([move.extent for move in own])[1:]
-        origin += [
-            (move.loop, taken.start // unit % move.extent) for move, unit in zip(own, inner, strict=True)
-        ]
-        if len(taken) == 1:
+        start, count = taken.start, length(taken)
+        for move, unit in zip(own, inner, strict=True):
+            index, start = divmod(start, unit)
+            origin.append((move.loop, index))
+        if count == 1:
             continue
         if len(own) == 1:
-            moves.append(Move(len(taken), own[0].loop, taken.step))
-        elif len(taken) == size:
+            moves.append(Move(count, own[0].loop, taken.step))
+        elif count == size:
             moves += [move._replace(by=taken.step) for move in own]
-        elif taken.step == 1 and not taken.start % inner[0] and not len(taken) % inner[0]:
-            moves += [Move(len(taken) // inner[0], own[0].loop), *own[1:]]
+        elif own and taken.step == 1 and divides(inner[0], taken.start) and divides(inner[0], count):
+            moves += [Move(count // inner[0], own[0].loop), *own[1:]]
+        elif not own:
+            moves.append(Move(count, by=0))
         else:
             return None
     return aligned.moved(moves, origin)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from shaped.compiler.ir.kernels import Action, LoopKernel
 from shaped.compiler.ir.nests import Allocation
+from shaped.core.sizes import typical
 
 # Checks often rest on a little index arithmetic, which has to move with them.
 _INDEX_KINDS = ("signed", "unsigned", "boolean")
@@ -42,5 +43,5 @@ def _stacks(kernel: LoopKernel) -> bool:
     return (
         kernel.is_copy
         and all(buffer.role == "temporary" for buffer in kernel.reads | kernel.writes)
-        and all(buffer.size >= FEWEST_PARTS * kernel.nest.size for buffer in kernel.writes)
+        and all(typical(buffer.size) >= FEWEST_PARTS * typical(kernel.nest.size) for buffer in kernel.writes)
     )

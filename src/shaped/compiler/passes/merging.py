@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from shaped.compiler.ir.kernels import Action, LoopKernel, same_place
 from shaped.compiler.ir.nests import Allocation, Body, Move, Nest, Step, cuts
+from shaped.core.sizes import typical
 
 # Past these, a kernel runs out of registers, and is unlikely to equal another one.
 MOST_STEPS = 128
@@ -128,7 +129,7 @@ def _walk(kernel: LoopKernel, step: Step) -> list[int] | None:
     strides = step.strides
     if strides is None or step.is_indirect or not all(strides[: kernel.kept]) or any(strides[kernel.kept :]):
         return None
-    return sorted(range(kernel.kept), key=lambda loop: -abs(strides[loop]))
+    return sorted(range(kernel.kept), key=lambda loop: -abs(typical(strides[loop])))
 
 
 def _joined_steps(first: Nest, second: Nest) -> tuple[Step, ...] | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from shaped.compiler.ir.instructions import Apply, Load, Reduce, Store
 from shaped.compiler.ir.kernels import Action, LoopKernel
 from shaped.compiler.ir.nests import Allocation, Body, Move, Nest, Step, dense_strides
+from shaped.core.sizes import divisors, is_dynamic, larger, smaller, typical
 from shaped.dtypes import f32, f64
 from shaped.ops.elementwise import CAST
 
@@ -20,17 +21,30 @@ def split_reductions(actions: Sequence[Action], count: Callable[[LoopKernel], in
     return result
 
 
+def _division(extent: int, wanted: int) -> tuple[int, int, int]:
+    """The number of equal parts, their length, and what is left over for a second kernel."""
+    near = min(typical(wanted), typical(extent))
+    even = [each for each in divisors(extent, 2 * near - 1) if typical(each) > near // 2]
+    if even:
+        parts = min(even, key=lambda each: (typical(each) > near, abs(typical(each) - near)))
+        return parts, extent // parts, 0
+    if not is_dynamic(extent):
+        return near, *divmod(extent, near)
+    if extent < 2:
+        return 1, extent, 0
+    # No kernel may be empty, so something is always left over.
+    parts = larger(1, smaller(wanted, extent - 1))
+    length = larger(1, (extent - 1) // parts)
+    return parts, length, larger(1, extent - parts * length)
+
+
 def split(kernel: LoopKernel, wanted: int) -> list[LoopKernel]:
     """About `wanted` parts of the first reduced loop."""
     nest, kept = kernel.nest, kernel.kept
     extent = nest.extents[kept]
-    parts = min(wanted, extent)
-    if parts < 2:
+    if min(typical(wanted), typical(extent)) < 2:
         return [kernel]
-    # Equal parts need one kernel. Failing that, a second one takes what is left over.
-    nearby = [*range(parts, parts // 2, -1), *range(parts + 1, 2 * parts)]
-    parts = next((even for even in nearby if not extent % even), parts)
-    length, rest = divmod(extent, parts)
+    parts, length, rest = _division(extent, wanted)
     end = next(position for position, step in enumerate(nest.steps) if step.kind in ("reduce", "product"))
     reduction, results = nest.steps[end], math.prod(nest.extents[:kept])
     partials = Allocation(reduction.dtype, (parts + bool(rest)) * results)
