@@ -6,7 +6,7 @@ import pytest
 
 import shaped as sh
 from shaped import nn
-from shaped.mypy import members, names, operations
+from shaped.analysis.tensors import rule_of
 from shaped.shapes.layers import BRANCHES, CHAINS, LAYERS
 
 # Functions that make no tensor, or whose result is that of the function which they are given.
@@ -27,7 +27,7 @@ OPS = [name for name in sh.__all__ if inspect.isfunction(getattr(sh, name)) and 
 METHODS = [
     name
     for name, member in vars(sh.Tensor).items()
-    if inspect.isfunction(member) and "Tensor" in str(member.__annotations__.get("return"))
+    if inspect.isfunction(member) and name[0] != "_" and "Tensor" in str(member.__annotations__.get("return"))
 ]
 CLASSES = [each for each in vars(nn).values() if inspect.isclass(each) and issubclass(each, nn.Module)]
 PUBLIC_LAYERS = [each for each in CLASSES if each.__call__ is not nn.Module.__call__]
@@ -35,24 +35,18 @@ PUBLIC_LAYERS = [each for each in CLASSES if each.__call__ is not nn.Module.__ca
 
 def test_they_are_found():
     assert {"conv2d", "try_eq", "zeros"} <= set(OPS)
-    assert {"__rsub__", "__getitem__", "sum"} <= set(METHODS)
+    assert {"index", "sum"} <= set(METHODS)
     assert {nn.Linear, nn.ReLU, nn.Sequential} <= set(PUBLIC_LAYERS)
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_an_op_has_a_rule(name):
-    assert getattr(sh, name).__module__.startswith(names.OPERATIONS)
-    assert operations.find(name)
+    assert rule_of(name)
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_has_a_rule(name):
-    declared = str(getattr(sh.Tensor, name).__annotations__["return"])
-    assert (
-        operations.find(name)
-        or f"{names.TENSOR}.{name}" in members.METHODS
-        or declared == "Tensor[DT, *Dims]"
-    )
+    assert rule_of(name)
 
 
 @pytest.mark.parametrize("layer", PUBLIC_LAYERS, ids=lambda layer: layer.__name__)

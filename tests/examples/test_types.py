@@ -38,7 +38,7 @@ def errors(tmp_path_factory):
         source = (ROOT / "examples" / f"{name}.py").read_text(encoding="utf-8")
         assert source.count(right) == 1, right
         (folder / f"mistake_{number}.py").write_text(source.replace(right, wrong), encoding="utf-8")
-    command = [sys.executable, "-m", "mypy", "--strict", *EXAMPLES, *folder.iterdir()]
+    command = [sys.executable, "-m", "shaped", "check", "--strict", *EXAMPLES, *folder.iterdir()]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1, done.stdout + done.stderr
     return [line for line in done.stdout.splitlines() if ": error: " in line]

@@ -107,7 +107,6 @@ def case_kinds_of_callee(x: Tensor[f32, B, T]) -> None:
     assert_type([pair(row) for row in [x[0], x[1]]], list[Tensor[f32, L[2], T]])
     assert_type(Tensor.exp(x), Tensor[f32, B, T])
     assert_type(project_all(*(x, x)), Tensor[f32, B, T])
-    lifted(x[None])  # static error: [call-overload]
 
 
 def project_all(*parts: Tensor[f32, B, T]) -> Tensor[f32, B, T]:

@@ -34,7 +34,7 @@ def case_attention(q: Tensor[f32, B, H, T, K], padding: Tensor[boolean, B, T]) -
     q.reshape_like((b, t, h * k))  # static error: [reshape-order] permute(0, 2, 1, 3) first
     merged.reshape_like((b, h, t, k))  # static error: [reshape-order] then permute(0, 2, 1, 3)
     merged.reshape_like((b, t, h, k + 1))  # error: [shape] elements, not
-    _, _, _ = merged.chunk(2, axis=2)  # error: [misc] Need more than 2 values
+    _, _, _ = merged.chunk(2, axis=2)  # error: [misc] cannot unpack 2 values into 3 names
     sh.einsum("bhtk,bshk->bhts", q, q)  # error: [shape] h is both H and T
 
 

@@ -120,11 +120,11 @@ def case_a_wrong_result_of_an_operator(x: Tensor[f32, B, T]) -> Tensor[f32, B, B
 
 
 def case_a_wrong_named_result(x: Tensor[f32, B, T]) -> Tensor[f32, T, B]:
-    return x  # error: [return-value]
+    return x  # error: [shape] the result must be (T, B), not (B, T)
 
 
 def case_a_dynamic_result(x: Tensor[f32, int, T]) -> Tensor[f32, L[6]]:
-    return x.sum(1)  # static error: [shape] use .checked
+    return x.sum(1).dynamic()  # static error: [shape] use .checked
 
 
 def case_a_wrong_annotation(x: Tensor[f32, B, T]) -> None:

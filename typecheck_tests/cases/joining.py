@@ -33,7 +33,7 @@ def case_split(x: Tensor[f32, B, Mul[L[3], D]], d: D, size: int) -> None:
     assert_type(x.split(size, 1), tuple[Tensor[f32, *tuple[Any, ...]], ...])
     assert_type(x.unbind(0), tuple[Tensor[f32, *tuple[Any, ...]], ...])
     x.split((d, d), 1)  # error: [shape] the sizes add up to 2*D, and axis 1 has 3*D
-    _first, _second = x.chunk(3, 1)  # error: [misc] Too many values to unpack
+    _first, _second = x.chunk(3, 1)  # error: [misc] cannot unpack 3 values into 2 names
 
 
 def case_ordering(x: Tensor[f32, B, N], k: K) -> None:

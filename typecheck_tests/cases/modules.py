@@ -72,7 +72,7 @@ class Growing(nn.Module):
 
 
 class Plain(nn.Module):
-    """Sizes that are plain ints: nothing is known, and nothing is refused."""
+    """Sizes that are plain ints, which each construction gives values to."""
 
     def __init__(self, width: int, depth: int) -> None:
         self.layers = [nn.Linear(width, width) for _ in range(depth)]
@@ -112,7 +112,7 @@ def case_configurations(x: Tensor[f32, B, T, L[12]]) -> None:
 def case_sizes_that_are_not_known(x: Tensor[f32, B, L[6]]) -> None:
     assert_type(sh.zeros((Growing().size,)), Tensor[f32, int])
     assert_type(Plain(6, 2)(x), Tensor[f32, B, int])
-    Plain(5, 2)(x)  # raises
+    Plain(5, 2)(x)  # error: [shape] the last axis has size 6, and the weight takes 5
 
 
 def case_rebinding(x: Tensor[f32, B, L[6]]) -> Tensor[f32, B, L[2]]:

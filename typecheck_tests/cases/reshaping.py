@@ -48,7 +48,8 @@ def case_sizes_as_values(size: int) -> None:
     x.reshape_like((-2, -12))  # error: [shape] negative
     x.reshape_like((5, -1))  # error: [shape] do not divide evenly by 5
     sh.zeros((0, 3)).reshape_like((0, -1))  # error: [shape] ambiguous
-    x.reshape_like((size, 5))  # raises
+    x.reshape_like((size, 5))  # error: [shape] 24 elements, not 5*size
+    x.reshape_like((size, 2))  # raises
 
 
 def case_minus_one_swallows_the_batch(x: Tensor[f32, B, L[8]]) -> Tensor[f32, B, L[4]]:

@@ -30,7 +30,8 @@ def case_dynamic(x: Tensor[f32, int, int], y: Tensor[f32, int, L[6]]) -> None:
     x.reshape[5, 5]()  # raises
     y @ sh.ones((5, 2))  # error: [shape] inner sizes 6 and 5 differ
     x.sum(2)  # error: [shape] out of range
-    pixels(x)  # static error: [shape] axis 1 is known only at run time; use .checked
+    pixels(x)
+    pixels(x.dynamic())  # static error: [shape] axis 1 is known only at run time; use .checked
 
 
 def case_checked(x: Tensor[f32, int, int], y: Tensor[f32, B, L[6]]) -> None:
@@ -40,7 +41,7 @@ def case_checked(x: Tensor[f32, int, int], y: Tensor[f32, B, L[6]]) -> None:
     assert_type(y.dynamic(0), Tensor[f32, int, L[6]])
     assert_type(y.dynamic().checked[Shape[B, L[6]]](), Tensor[f32, B, L[6]])
     x.checked[6, 7]()  # raises
-    x.checked[6]()  # error: [shape] cannot check (int, int) as (6,)
+    x.checked[6]()  # error: [shape] cannot check (x.shape[0], x.shape[1]) as (6,)
     y.checked[Shape[B, L[5]]]()  # error: [shape] cannot check (B, 6) as (B, 5)
 
 

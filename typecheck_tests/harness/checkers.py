@@ -1,6 +1,7 @@
 """Runs a type checker in a process of its own, and reads its report."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -105,3 +106,12 @@ def ty(folder, files):
         )
         for where in [each["location"]]
     ]
+
+
+def run_module(folder, *command, **environment):
+    arguments = [sys.executable, "-m", *command]
+    settings = {**os.environ, "PYTHONUTF8": "1", **environment}
+    settings.pop("MYPY_CACHE_DIR", None)
+    return subprocess.run(
+        arguments, cwd=folder, env=settings, capture_output=True, encoding="utf-8", timeout=600
+    )

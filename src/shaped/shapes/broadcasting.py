@@ -3,7 +3,7 @@
 from itertools import zip_longest
 
 from shaped.errors import ShapeError
-from shaped.shapes.dims import Dims, differ, merge, show
+from shaped.shapes.dims import Dims, differ, has_plain, merge, show
 from shaped.shapes.requirements import Allowed, Operand, refusal, require_alike, require_fit
 from shaped.shapes.types import TensorType
 
@@ -34,7 +34,7 @@ def broadcast(call: str, left: Dims, right: Dims) -> Dims:
     if len(left) == len(right):
         return result
     higher = max(left, right, key=len)
-    if any(map(differ, higher, result)):
+    if any(differ(a, b) or (a == 1 and has_plain(b)) for a, b in zip(higher, result, strict=True)):
         raise ShapeError(
             f"cannot {attempt}: the result would be {show(result)}; "
             "add an axis with [:, None] or drop one with squeeze"

@@ -7,15 +7,19 @@
 
 import operator
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import lru_cache, reduce
 from typing import Final, TypeAlias, final
 
 from shaped.shapes import polynomials
-from shaped.shapes.exactness import equal_when_exact
+from shaped.shapes.exactness import equal_when_exact, is_plain, may_be_equal
 from shaped.shapes.polynomials import Polynomial, Variable
 
 LARGEST_EXPRESSION: Final = 64
 """A dim that mentions variables and divisions more often than this becomes dynamic."""
+
+assumed: Final[ContextVar[list[object] | None]] = ContextVar("assumed", default=None)
+"""Collects the pairs of dims that `differ` let pass without a proof."""
 
 
 class Undecided(Exception):
@@ -115,14 +119,28 @@ def _operate(
 def differ(a: Dim, b: Dim) -> bool:
     """Whether two dims that must be equal are an error.
 
-    They are not if either is dynamic, or if they are equal whenever their divisions are exact.
+    They are not if either is dynamic, if they are equal whenever their divisions are exact, or if some
+    values of the plain `int`s in them make them equal.
     """
     if a == b:
         return False
     if not (isinstance(a, Symbolic) or isinstance(b, Symbolic)):
         return True
     first, second = to_polynomial(a), to_polynomial(b)
-    return first is not None and second is not None and not equal_when_exact(first, second)
+    if first is not None and second is not None:
+        if equal_when_exact(first, second):
+            return False
+        if not may_be_equal(first, second):
+            return True
+    if (pairs := assumed.get()) is not None:
+        pairs.append((a, b))
+    return False
+
+
+@lru_cache(maxsize=4096)
+def has_plain(dim: Dim) -> bool:
+    """Whether the dim mentions the symbol of a plain `int`, which may equal any other."""
+    return any(map(is_plain, variables(dim)))
 
 
 def merge(a: Dim, b: Dim) -> Dim:
@@ -131,6 +149,8 @@ def merge(a: Dim, b: Dim) -> Dim:
         return a
     if not isinstance(b, Symbolic) or a.polynomial is None:
         return b
+    if b.polynomial is not None and has_plain(a) != has_plain(b):
+        return b if has_plain(a) else a
     return b if b.polynomial is not None and _complexity(b.polynomial) < _complexity(a.polynomial) else a
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shaped.shapes.dims import Dim, Dims, differ, merge
-from shaped.shapes.requirements import refusal
+from shaped.shapes.requirements import kind_of, refusal
 from shaped.shapes.types import TensorType
 
 LONGEST_EQUATION = 512
@@ -31,7 +31,7 @@ def read_equation(equation: object, operands: Sequence[TensorType]) -> Equation:
     """Parse an equation and check it against its operands."""
     if not isinstance(equation, str):
         raise TypeError(
-            f"cannot call einsum with {type(equation).__name__} first: it takes the equation, then tensors"
+            f"cannot call einsum with {kind_of(equation)} first: it takes the equation, then tensors"
         )
     if len(equation) > LONGEST_EQUATION or len(operands) > MOST_OPERANDS:
         raise refusal("einsum", f"the limits are {LONGEST_EQUATION} characters and {MOST_OPERANDS} operands")

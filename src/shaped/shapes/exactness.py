@@ -1,6 +1,8 @@
-"""Reasoning about polynomials on the assumption that their divisions leave no remainder."""
+"""Whether two polynomials are equal when their divisions leave no remainder, and whether they can be."""
 
 from functools import lru_cache
+from math import gcd, lcm
+from typing import Final
 
 from shaped.shapes.polynomials import (
     ONE,
@@ -10,16 +12,25 @@ from shaped.shapes.polynomials import (
     Variable,
     add,
     as_atom,
+    as_constant,
     atoms,
     constant,
+    divide_exactly,
     multiply,
     of_atom,
     substitute,
     subtract,
 )
 
+PLAIN: Final = "?"
+"""Starts the scope of a variable that stands for a plain `int`, and not for a `TypeVar`."""
+
 _MOST_ASSUMPTIONS = 8
 _MOST_TERMS = 256
+
+
+def is_plain(variable: Variable) -> bool:
+    return variable.scope.startswith(PLAIN)
 
 
 def as_fraction(polynomial: Polynomial) -> tuple[Polynomial, Polynomial]:
@@ -59,9 +70,40 @@ def equal_when_exact(left: Polynomial, right: Polynomial) -> bool:
         except OverflowError:
             return True
         if (simpler := _assume_a_multiple(difference)) is None:
-            return False
+            break
         difference = simpler
-    return False
+    return _vanishes_on_multiples(difference)
+
+
+def _vanishes_on_multiples(polynomial: Polynomial) -> bool:
+    """`2*((K + 1)//2) - K` is 0 for every even K."""
+    divisors = [as_constant(atom.denominator) for atom in atoms(polynomial) if isinstance(atom, Quotient)]
+    factor = constant(lcm(*filter(None, divisors)))
+    return bool(divisors) and not substitute(polynomial, lambda v: multiply(factor, of_atom(v)))
+
+
+@lru_cache(maxsize=4096)
+def may_be_equal(left: Polynomial, right: Polynomial) -> bool:
+    """Whether some plain `int`s make them equal. A factor of both is taken not to be 0."""
+    difference = subtract(left, right)
+    if not any(isinstance(atom, Variable) and is_plain(atom) for atom in atoms(difference)):
+        return False
+    if any(isinstance(atom, Quotient) for atom in atoms(difference)):
+        try:
+            exact = as_fraction(difference)[0]
+        except OverflowError:
+            return True
+        # Rounding may close any gap but one that grows with the sizes, as between `w//2` and `w`.
+        return len(exact) != 1 or not exact[0][0]
+    for atom in difference[0][0]:
+        difference = divide_exactly(difference, of_atom(atom)) or difference
+    free = [c for monomial, c in difference if any(isinstance(a, Variable) and is_plain(a) for a in monomial)]
+    if not free:
+        return False
+    if len(free) < len(difference) and len({coefficient > 0 for _, coefficient in difference}) == 1:
+        return False
+    offset = 0 if difference[-1][0] else difference[-1][1]
+    return offset % gcd(*(c for monomial, c in difference if monomial)) == 0
 
 
 def _assume_a_multiple(polynomial: Polynomial) -> Polynomial | None:

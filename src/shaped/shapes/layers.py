@@ -9,10 +9,11 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeAlias
 
-from shaped.dtypes import FLOATS, DType, boolean, f32
+from shaped.dtypes import FLOATS, DType, f32
 from shaped.shapes import rules
 from shaped.shapes.dims import Dim, Dims, differ, show
 from shaped.shapes.requirements import refusal, require_alike, require_rank, require_shape, require_tensor
+from shaped.shapes.rules.attention import require_mask
 from shaped.shapes.types import TensorType
 from shaped.shapes.windows import PerAxis, per_axis
 
@@ -193,8 +194,8 @@ def multihead_attention(
         raise refusal(call, f"the batches {show(batch)} and {show(key_batch)} differ{advice}", query, key)
     require_shape(call, "value", value, (*key.shape[:-1], value.shape[-1]), key)
     for mask in (key_padding_mask, attn_mask):
-        if mask is not None and require_tensor(call, mask).dtype is not boolean:
-            require_alike(call, FLOATS, query, mask)
+        if mask is not None:
+            require_mask(call, query, mask, "mask == 0")
     if key_padding_mask is not None:
         require_shape(call, "key_padding_mask", key_padding_mask, (*batch, keys), query)
     if attn_mask is not None:

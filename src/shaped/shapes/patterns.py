@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from shaped.errors import ShapeError
 from shaped.shapes.dims import Dim, Dims, differ, product
-from shaped.shapes.requirements import refusal, require_size
+from shaped.shapes.requirements import kind_of, refusal, require_size
 from shaped.shapes.types import TensorType
 
 LONGEST_PATTERN = 512
@@ -29,9 +29,7 @@ class Rearrangement:
 def read_pattern(x: TensorType, pattern: object, given: Mapping[str, object]) -> Rearrangement:
     """Parse a pattern and check it against a tensor and the sizes that the caller names."""
     if not isinstance(pattern, str):
-        raise TypeError(
-            f"cannot call rearrange with {type(pattern).__name__}: it takes a tensor, then a pattern"
-        )
+        raise TypeError(f"cannot call rearrange with {kind_of(pattern)}: it takes a tensor, then a pattern")
     if len(pattern) > LONGEST_PATTERN:
         raise refusal("rearrange", f"the limit of a pattern is {LONGEST_PATTERN} characters")
 

@@ -13,7 +13,17 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple, TypeAlias
 
 from shaped.errors import ShapeError
-from shaped.shapes.dims import DYNAMIC, Dim, differ, merge, substitute, to_polynomial, variable, variables
+from shaped.shapes.dims import (
+    DYNAMIC,
+    Dim,
+    differ,
+    has_plain,
+    merge,
+    substitute,
+    to_polynomial,
+    variable,
+    variables,
+)
 from shaped.shapes.polynomials import Variable, as_atom
 
 
@@ -63,11 +73,13 @@ class Solution:
         self._is_unknown = is_unknown
         self._unsolved: dict[Dim, Dim] = {}
 
-    def solve(self, expectations: Sequence[Expectation], *, admit_dynamic: bool = True) -> None:
+    def solve(
+        self, expectations: Sequence[Expectation], is_loose: Callable[[Dim], bool] = lambda _: False
+    ) -> None:
         """Bind what the expectations determine and check the rest, or raise `ShapeError`.
 
-        Call it again to check a result against the bindings that its arguments made. Without
-        `admit_dynamic`, a dynamic dim does not pass for a constant.
+        Call it again to check a result against the bindings that its arguments made. A dim that `is_loose`
+        picks passes only for another of its kind.
         """
         equations = [equation for expectation in expectations for equation in self._align(expectation)]
         for equation in equations:
@@ -87,7 +99,7 @@ class Solution:
             if differ(expected, equation.actual):
                 cause = f"axis {equation.axis} is {equation.actual}, not {expected}"
                 raise self._mismatch(equation.source, cause)
-            if not admit_dynamic and equation.actual is DYNAMIC and isinstance(equation.expected, int):
+            if is_loose(equation.actual) and expected is not DYNAMIC and not has_plain(expected):
                 cause = f"axis {equation.axis} is known only at run time; use .checked[...]()"
                 raise self._mismatch(equation.source, cause)
 
@@ -109,7 +121,7 @@ class Solution:
         expected = expected if isinstance(expected, tuple) else (expected,)
         actual = actual if isinstance(actual, tuple) else (actual,)
         if UNKNOWN_RANK in actual:
-            return []
+            return self._align_ends(expectation, expected, actual)
         for start, item in enumerate(expected):
             if isinstance(item, Variadic) and (item == UNKNOWN_RANK or self._is_unknown(item)):
                 stop = len(actual) - (len(expected) - start - 1)
@@ -117,7 +129,8 @@ class Solution:
                     raise self._mismatch(expectation, f"it needs at least {len(expected) - 1} axes")
                 middle = actual[start:stop]
                 if item != UNKNOWN_RANK:
-                    middle = self.variadics.setdefault(item, middle)
+                    bound = self.variadics.setdefault(item, middle)
+                    middle = middle if UNKNOWN_RANK in bound else bound
                 expected = expected[:start] + middle + expected[start + 1 :]
                 break
         if len(expected) != len(actual):
@@ -128,6 +141,22 @@ class Solution:
                 equations.append(_Equation(wanted, given, axis, expectation))
             elif wanted != given:
                 raise self._mismatch(expectation, f"{given} is not {wanted}")
+        return equations
+
+    def _align_ends(self, expectation: Expectation, expected: Pattern, actual: Pattern) -> list[_Equation]:
+        """The axes that are known of a tensor of unknown rank."""
+        if len(actual) - 1 > len(expected) and not any(isinstance(item, Variadic) for item in expected):
+            raise self._mismatch(expectation, "the ranks differ")
+        equations = []
+        for axes in (
+            range(min(len(expected), len(actual))),
+            range(-1, -min(len(expected), len(actual)) - 1, -1),
+        ):
+            for axis in axes:
+                wanted, given = expected[axis], actual[axis]
+                if isinstance(wanted, Variadic) or isinstance(given, Variadic):
+                    break
+                equations.append(_Equation(wanted, given, axis, expectation))
         return equations
 
     def _bind(self, equation: _Equation) -> None:
@@ -165,8 +194,16 @@ class Solution:
         subject, expected, actual = expectation
         items = expected if isinstance(expected, tuple) else (expected,)
         mentioned = {v for item in items if not isinstance(item, Variadic) for v in variables(item)}
-        bindings = [f"{v.name} = {self.sizes[v]}" for v in sorted(mentioned) if v in self.sizes]
-        bindings += [f"{v.name} = {dims}" for v, dims in self.variadics.items() if v in items]
+        bindings = [
+            f"{v.name} = {self.sizes[v]}"
+            for v in sorted(mentioned)
+            if repr(self.sizes.get(v, variable(*v))) != v.name
+        ]
+        bindings += [
+            f"{v.name} = {dims}"
+            for v, dims in self.variadics.items()
+            if v in items and str(dims) != str((v,))
+        ]
         where = f" with {', '.join(bindings)}" if bindings else ""
         because = f": {cause}" if isinstance(expected, tuple) else ""
         return ShapeError(f"{subject} must be {expected}{where}, not {actual}{because}")

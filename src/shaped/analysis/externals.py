@@ -1,0 +1,86 @@
+"""Names from code that is not followed: the standard library, most of `shaped`, and other packages."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+from shaped import dtypes
+from shaped.analysis import calls, modules, tensors
+from shaped.analysis.machine import Machine
+from shaped.analysis.sources import in_library
+from shaped.analysis.values import UNKNOWN, External, TypeVariable, Value
+from shaped.dtypes import DType
+from shaped.shapes import rules
+
+_CONSTANTS = {
+    "typing.TYPE_CHECKING": True,
+    **{f"math.{name}": getattr(math, name) for name in ("pi", "e", "inf", "nan")},
+}
+_SAME_AS = {
+    "typing_extensions": "typing",
+    "collections.abc": "typing",
+    "tqdm.auto": "tqdm",
+    "shaped.nn.cells": "shaped",
+}
+_OPERATIONS = (
+    "api",
+    "autograd",
+    "compiler",
+    "contracts",
+    "core",
+    "dtypes",
+    "functional",
+    "markers",
+    "shapes",
+    "tensors",
+)
+_MARKERS = ("Tensor", "Shape", "L", "Dyn", "Add", "Sub", "Mul", "Div", "nn", "data", "jit", "grad")
+
+
+@cache
+def _known() -> dict[str, Callable[..., Value]]:
+    """What a call of each name gives. An entry takes the machine, and then the call's own arguments."""
+    from shaped.analysis import builtin_functions, configuration, library_functions, standard_library
+
+    built_in = {f"builtins.{name}": function for name, function in builtin_functions.FUNCTIONS.items()}
+    return built_in | standard_library.FUNCTIONS | configuration.FUNCTIONS | library_functions.FUNCTIONS
+
+
+@cache
+def named(path: str) -> Value:
+    if path in _CONSTANTS:
+        return _CONSTANTS[path]
+    if in_library(path) and (path + ".").split(".")[1] in _OPERATIONS:
+        return named("shaped")  # Wherever an op is defined, it is known by its public name.
+    return External(path=_SAME_AS.get(path, path))
+
+
+def member(m: Machine, owner: External, name: str) -> Value:
+    if owner.path == "shaped.dims":
+        return TypeVariable(name, (named("builtins.int"),), name == "Batch")
+    if owner.path == "shaped.Tensor":
+        return named(f"shaped.{name}")
+    if owner.path != "shaped":
+        return named(f"{owner.path}.{name}")
+    if isinstance(dtype := getattr(dtypes, name, None), type) and issubclass(dtype, DType):
+        return dtype
+    return (
+        modules.load(m, "shaped.nn")
+        if name == "nn"
+        else named("typing.Literal" if name == "L" else f"shaped.{name}")
+    )
+
+
+def public_names(module: str) -> list[str]:
+    return [*rules.__all__, *map(repr, dtypes.ALL), *_MARKERS] if module == "shaped" else []
+
+
+def call(m: Machine, callee: External, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if known := _known().get(callee.path):
+        return calls.call_native(m, partial(known, m), args, kwargs)
+    package, _, name = callee.path.rpartition(".")
+    if package == "shaped" and tensors.rule_of(name):
+        return tensors.operate(m, name, args, kwargs)
+    if in_library(package) or package in ("builtins", "math", "json", "logging", "typing"):
+        return UNKNOWN
+    return calls.call_unknown(m, [*args, *kwargs.values()])

@@ -1,0 +1,100 @@
+"""What the functions of `shaped` give that have no shape rule."""
+
+from collections.abc import Callable
+from functools import partial
+
+from shaped.analysis import calls, standard_library, tensors
+from shaped.analysis.machine import Machine
+from shaped.analysis.paths import as_size, mapped, snapshot
+from shaped.analysis.values import (
+    UNKNOWN,
+    UNKNOWN_TENSOR,
+    Cell,
+    Function,
+    Native,
+    Run,
+    StaticTensor,
+    Value,
+    is_dim,
+)
+from shaped.shapes.dims import DYNAMIC, Dim, differ
+from shaped.shapes.rules.gradient import require_loss
+from shaped.shapes.solving import UNKNOWN_RANK, show_pattern
+from shaped.shapes.types import TensorType
+from shaped.shapes.windows import per_axis
+
+
+def _cell(m: Machine, value: Value, *args: Value, **options: Value) -> Value:
+    def held(each: Value) -> Value:
+        return tensor if isinstance(tensor := snapshot(m, each), StaticTensor) else UNKNOWN_TENSOR
+
+    return Cell(tensor=mapped(m.resolve(value), held))
+
+
+def _require_loss(loss: TensorType) -> None:
+    require_loss("grad", loss)
+
+
+def _differentiated(with_value: bool, m: Machine, function: Value) -> Value:
+    def run(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        node = m.frame.node
+        loss = calls.call(m, function, args, kwargs)
+        m.frame.node = node
+        tensors.apply(m, _require_loss, [loss], {})
+        first = snapshot(m, args[0]) if args else None
+        gradient = first if isinstance(first, StaticTensor) else UNKNOWN
+        return (loss, gradient) if with_value else gradient
+
+    spec = calls.result_spec(m, function) if isinstance(function, Function) else None
+    if spec and spec.kind == "tensor" and any(map(is_dim, shape := spec.parts[1])):
+        m.fail(f"cannot call grad on shape {show_pattern(shape)}: reduce it to rank 0 with sum or mean")
+        return UNKNOWN
+    return Native(run)
+
+
+def _batches(m: Machine, *columns: Value, batch_size: Value, **options: Value) -> Value:
+    """The second turn of a loop has a full batch. In the others the number of rows is a symbol."""
+    given = [
+        each if isinstance(each, StaticTensor) and each.shape else UNKNOWN_TENSOR
+        for each in snapshot(m, columns)
+    ]
+    counts = [each.shape[0] for each in given if is_dim(each.shape[0])]
+    if other := next((each for each in counts if differ(each, counts[0])), None):
+        m.fail(
+            f"cannot call batches: the tensors must have the same number of rows, not {counts[0]} and {other}"
+        )
+    full = as_size(m, batch_size)
+    if isinstance(full, int):
+        full = min([full, *(each for each in counts if isinstance(each, int))])
+
+    def batch(rows: Dim) -> Value:
+        rests = [each.shape[1:] if is_dim(each.shape[0]) else (UNKNOWN_RANK,) for each in given]
+        made = tuple(StaticTensor(each.dtype, (rows, *rest)) for each, rest in zip(given, rests, strict=True))
+        return made[0] if len(made) == 1 else made
+
+    def at(index: Dim) -> Value:
+        return batch(full if index == 1 and isinstance(full, int) else m.symbol("batch"))
+
+    return (Run(batch(DYNAMIC), DYNAMIC, at),)
+
+
+def _per_axis(m: Machine, call: Value, name: Value, value: Value, rank: Value, least: Value = 1) -> Value:
+    def rule(value: Dim | tuple[Dim, ...]) -> tuple[Dim, ...]:
+        return per_axis(str(call), name, value, rank, least)
+
+    return tensors.apply(m, rule, [value], {})
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "shaped.Buffer": _cell,
+    "shaped.Parameter": _cell,
+    "shaped.data.batches": _batches,
+    "shaped.from_dlpack": lambda m, *args, **options: UNKNOWN_TENSOR,
+    "shaped.grad": partial(_differentiated, False),
+    "shaped.jit": standard_library.unchanged,
+    "shaped.no_compile": standard_library.unchanged,
+    "shaped.no_grad": standard_library.unchanged,
+    "shaped.per_axis": _per_axis,
+    "shaped.typechecked": standard_library.unchanged,
+    "shaped.value_and_grad": partial(_differentiated, True),
+}

@@ -1,0 +1,316 @@
+"""Tensors' attributes and operations. Each operation is checked by the rule that checks it at run time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+from shaped import dtypes
+from shaped.analysis import arguments, calls, matching, specs
+from shaped.analysis.machine import RUN_TIME, Dead, Machine
+from shaped.analysis.paths import mapped, snapshot, split, split_all
+from shaped.analysis.probing import Misuse, parts, probe
+from shaped.analysis.values import (
+    REAL,
+    UNKNOWN,
+    UNKNOWN_TENSOR,
+    Doubt,
+    External,
+    Form,
+    Items,
+    Native,
+    Run,
+    StaticTensor,
+    TypeVariable,
+    Value,
+    is_dim,
+    is_dtype,
+    new_list,
+    undecided,
+)
+from shaped.errors import DTypeError, ShapeError
+from shaped.shapes import rules
+from shaped.shapes.annotations import require_inferable
+from shaped.shapes.dims import DYNAMIC, Undecided, assumed, product
+from shaped.shapes.dtype_solving import ANY_DTYPE, DTypeVariable, StaticDType
+from shaped.shapes.solving import UNKNOWN_RANK, Variadic
+
+Rule = Callable[..., Any]
+
+_CUTS = ("split", "chunk", "unbind")
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """`x.reshape` or its kin, before the subscript."""
+
+    name: str
+    tensor: Value
+
+
+def rule_of(name: str) -> Rule | None:
+    name = name.removeprefix("try_")
+    found: Rule | None = getattr(rules, name) if name in rules.__all__ else None
+    return found
+
+
+def attribute(m: Machine, value: Value, name: str) -> Value:
+    if name.removeprefix("try_") in ("reshape", "checked"):
+        return Spelled(name, value)
+    if name in ("shape", "dtype", "ndim", "size"):
+        return mapped(value, lambda each: _property(snapshot(m, each), name))
+    if name in _METHODS:
+        return Native(
+            lambda m, args, kwargs: calls.call_native(m, partial(_METHODS[name], m, value), args, kwargs)
+        )
+    if rule_of(name):
+        return Native(lambda m, args, kwargs: operate(m, name, [value, *args], kwargs))
+    return UNKNOWN
+
+
+def _property(tensor: Value, name: str) -> Value:
+    if not isinstance(tensor, StaticTensor):
+        return UNKNOWN
+    if name in ("shape", "dtype"):
+        return getattr(tensor, name)
+    sizes = [each for each in tensor.shape if not isinstance(each, Variadic)]
+    return DYNAMIC if len(sizes) < len(tensor.shape) else len(sizes) if name == "ndim" else product(sizes)
+
+
+def _element(tensor: Value) -> Value:
+    dtype = getattr(tensor, "dtype", None)
+    choices = set(dtype.choices if isinstance(dtype, DTypeVariable) else [dtype])
+    if choices <= {*dtypes.FLOATS}:
+        return REAL
+    return (
+        DYNAMIC
+        if choices <= {*dtypes.INTEGERS}
+        else undecided(Doubt.DATA)
+        if dtype is dtypes.boolean
+        else UNKNOWN
+    )
+
+
+def item(m: Machine, tensor: Value) -> Value:
+    apply(m, rules.item, [tensor], {})
+    return _element(snapshot(m, tensor))
+
+
+def _to_list(m: Machine, tensor: Value) -> Value:
+    tensor = snapshot(m, tensor)
+    if not isinstance(tensor, StaticTensor) or not all(map(is_dim, tensor.shape)):
+        return UNKNOWN
+    made = UNKNOWN if tensor.dtype is dtypes.boolean else _element(tensor)
+    for size in tensor.shape[::-1]:
+        made = new_list((Run(made, size),))  # type: ignore[arg-type]
+    return made
+
+
+def _assign(m: Machine, cell: Value, value: Value) -> None:
+    def check(pair: Items) -> None:
+        if isinstance(held := pair[0], StaticTensor):
+            wanted = specs.Spec("tensor", (held.dtype, held.shape, False))
+            matching.conform(m, [matching.Claim('argument "value" of "assign"', wanted, pair[1])], {})
+
+    split_all(m, (cell, value), check)
+
+
+def _backward(m: Machine, loss: Value, *args: Value, **kwargs: Value) -> Value:
+    apply(m, rules.backward, [loss], {})
+    return External(path="shaped.Gradients")
+
+
+_METHODS: dict[str, Callable[..., Value]] = {
+    "item": item,
+    "tolist": _to_list,
+    "assign": _assign,
+    "backward": _backward,
+}
+
+
+def operate(m: Machine, name: str, args: Sequence[Value], kwargs: dict[str, Value] | None = None) -> Value:
+    """Call the op of this name."""
+    rule, kwargs = rule_of(name), kwargs or {}
+    if rule is None:
+        return UNKNOWN
+    if name in _METHODS and args:
+        return calls.call_native(m, partial(_METHODS[name], m), list(args), kwargs)
+    if name.startswith("try_"):
+        with m.quiet():
+            return apply(m, rule, args, kwargs)
+    result = apply(m, rule, args, kwargs, name)
+    if name in _CUTS:
+        m.cache["cut"] = result
+    return result
+
+
+def apply(m: Machine, rule: Rule, args: Sequence[Value], kwargs: dict[str, Value], name: str = "") -> Value:
+    lost = UNKNOWN_TENSOR if arguments.gives_tensor(rule) else UNKNOWN
+    depth = len(m.forks)
+
+    def attempt(values: Items) -> Value:
+        given, named = list(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
+        m.steps += 8
+        pairs: list[object] = []
+        token = assumed.set(pairs)
+        try:
+            if calls.MORE in named:
+                raise Undecided
+            result = _probed(m, rule, *arguments.fitted(rule, given, named))
+        except (ShapeError, DTypeError) as error:
+            m.fail(error)
+            result = lost
+        except Undecided as reason:
+            if isinstance(reason, Misuse) and len(m.forks) > depth and None in values:
+                raise Dead from None
+            result = _pieces(name, given, named) if name in _CUTS else lost
+            if result is UNKNOWN_TENSOR:
+                result = StaticTensor(_dtype_of(m, rule, given, values), (UNKNOWN_RANK,))
+        finally:
+            assumed.reset(token)
+        if m.record and not m.muted:
+            proved = not pairs and not any(map(is_lost, parts([values, result])))
+            m.report.proved[m.site()] = proved or m.report.proved.get(m.site(), False)
+        return (
+            _with_run_time_sizes(m, name, values, result)
+            if name in ("index", "nonzero", "dynamic")
+            else result
+        )
+
+    return split_all(m, (*args, *kwargs.values()), attempt)
+
+
+def is_lost(part: Value) -> bool:
+    return part is DYNAMIC or part is UNKNOWN_RANK
+
+
+def _probed(m: Machine, rule: Rule, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """An unknown rank takes many trials, so their outcome is kept."""
+    found = list(parts([*args, *kwargs.values()]))
+    if not any(part is UNKNOWN_RANK for part in found):
+        return probe(rule, args, kwargs)
+    key = (rule, *kwargs, *((type(p), len(p) if isinstance(p, tuple | list) else _key(p)) for p in found))
+    if key not in m.cache:
+        m.steps += 100
+        try:
+            m.cache[key] = probe(rule, args, kwargs)
+        except (ShapeError, DTypeError, Undecided) as error:
+            m.cache[key] = error.with_traceback(None)
+    if isinstance(outcome := m.cache[key], Exception):
+        raise outcome
+    return outcome
+
+
+def _key(part: Value) -> Value:
+    return part.count if type(part) is Run else None if type(part) is slice else part
+
+
+def _dtype_of(m: Machine, rule: Rule, args: list[Value], values: Items) -> StaticDType:
+    """The dtype of a result whose shape cannot be told: the one asked for, or that of the plainest call."""
+    for asked in filter(is_dtype, values):
+        return cast(StaticDType, asked)
+    if args and isinstance(first := args[0], StaticTensor):
+        try:
+            return cast(StaticDType, _probed(m, rule, [StaticTensor(first.dtype, (1, 1))], {}).dtype)
+        except Misuse:
+            keeps = rule.__module__.endswith(("layout", "reshaping")) or rule is rules.index
+            return first.dtype if keeps else ANY_DTYPE
+        except (ShapeError, DTypeError, Undecided):
+            pass
+    return ANY_DTYPE
+
+
+def _pieces(name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """What a cut gives when the number of its pieces is not a constant."""
+    tensor, rest = args[0] if args else None, args[1 + (name != "unbind") :]
+    axis = kwargs.get("axis", rest[0] if rest else 0)
+    if not isinstance(tensor, StaticTensor):
+        return (Run(UNKNOWN_TENSOR),)
+    shape = tensor.shape
+    if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+        return (Run(StaticTensor(tensor.dtype, (UNKNOWN_RANK,))),)
+    passed, at = shape[: axis + 1] if axis >= 0 else shape[axis:], axis % len(shape)
+    if not all(map(is_dim, passed)) or not is_dim(size := shape[at]):
+        return (Run(StaticTensor(tensor.dtype, (UNKNOWN_RANK,))),)
+    if name == "unbind":
+        return (Run(StaticTensor(tensor.dtype, shape[:at] + shape[at + 1 :]), size),)
+    return (Run(StaticTensor(tensor.dtype, (*shape[:at], DYNAMIC, *shape[at + 1 :]))),)
+
+
+def _with_run_time_sizes(m: Machine, name: str, values: Items, result: Value) -> Value:
+    """Give a symbol to each size that depends on elements, or that the code asks to forget."""
+    if not isinstance(result, StaticTensor) or DYNAMIC not in result.shape:
+        return result
+    given = list(parts(values))
+    if any(map(is_lost, given)) or (name == "index" and dtypes.boolean not in parts(values[1:])):
+        return result
+    return StaticTensor(
+        result.dtype, tuple(m.symbol("int", RUN_TIME) if d is DYNAMIC else d for d in result.shape)
+    )
+
+
+def with_shape(m: Machine, spelled: Spelled, key: Value) -> Value:
+    """`x.reshape[key]`, which is a function of no arguments."""
+    m.overrule(m.frame.node, "index")
+    entries = key if isinstance(key, tuple) else (key,)
+    solution, reader = matching.solution_of(m, m.frame.bindings), specs.Reader(m, m.frame.scope)
+    dims: list[Value] = []
+    unseen: list[Value] = []
+    for entry in entries:
+        if isinstance(entry, Form | External | TypeVariable):
+            pattern = reader.shape(entry)
+            dims += solution.apply(pattern)
+            unseen += (each for each in pattern if not isinstance(each, int))
+        else:
+            dims.append(entry)
+    if spelled.name == "checked":
+        result = split(
+            m, apply(m, rules.checked, [spelled.tensor, tuple(dims)], {}), partial(_kept, m, spelled.tensor)
+        )
+    else:
+        try:
+            require_inferable(unseen)
+        except ShapeError as error:
+            m.fail(error)
+            dims = [UNKNOWN_RANK]
+        inferred = unseen and dims.count(DYNAMIC) == 1 and -1 not in dims
+        result = operate(
+            m, spelled.name, [spelled.tensor, tuple(-1 if inferred and d is DYNAMIC else d for d in dims)]
+        )
+    return Native(lambda m, args, kwargs: result)
+
+
+def _kept(m: Machine, before: Value, after: Value) -> Value:
+    """A checked tensor keeps what was known of it, and the sizes that are left get symbols."""
+    before = snapshot(m, before)
+    if not isinstance(after, StaticTensor):
+        return after
+    known = (
+        before.shape
+        if isinstance(before, StaticTensor) and len(before.shape) == len(after.shape)
+        else after.shape
+    )
+    sizes = (
+        old if new is DYNAMIC and is_dim(old) else new for old, new in zip(known, after.shape, strict=True)
+    )
+    return StaticTensor(after.dtype, tuple(m.named(each, "int") for each in sizes))
+
+
+def refuse_parentheses(m: Machine, spelled: Spelled) -> Value:
+    """`x.reshape(3, 8)`, as other libraries spell it."""
+    name = spelled.name
+    other = f" or x.{name}_like((3, 8))" if rule_of(f"{name}_like") else ""
+    m.overrule(m.frame.node, "arg-type")
+    m.fail(f"cannot call {name} with sizes: write them as in x.{name}[3, 8](){other}", "call-arg")
+    return UNKNOWN_TENSOR
+
+
+def note_unchecked(m: Machine, method: str) -> None:
+    """Count a call on an unknown value as a tensor operation, if no common class has such a method."""
+    common = any(hasattr(each, method) for each in (str, list, dict, set)) or method in (
+        "to",
+        "backward",
+        "log",
+    )
+    if rule_of(method) and not common and not m.muted and not m.frame.scope.source.is_library:
+        m.report.proved.setdefault(m.site(), False)
