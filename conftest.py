@@ -1,8 +1,12 @@
-"""Gives docstring examples the one import that they all need."""
+"""Gives docstring examples the one import that they all need, and keeps the tests from the user's cache."""
+
+import os
 
 import pytest
 
 import shaped
+
+os.environ["SHAPED_CACHE_DIR"] = ""
 
 
 @pytest.fixture(autouse=True)

@@ -13,11 +13,12 @@ from typing import Any
 
 import shaped as sh
 from shaped.compiler.codegen.builder import I64, POINTER, VOID, Function, IRModule, Type, constant
-from shaped.compiler.cpu.arrays import aligned_bytes
-from shaped.compiler.cpu.engine import load
+from shaped.compiler.cpu.engine import object_code
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.padding import skipping_padding
 from shaped.compiler.ir.kernels import LoopKernel
+from shaped.runtime.cpu.arrays import aligned_bytes
+from shaped.runtime.cpu.linking import link
 
 # Independent sums, which hide the latency of a multiply-add, and places that memory is read from at once.
 CHAINS, STREAMS = 12, 4
@@ -32,7 +33,7 @@ def _best_seconds(emit: Callable[[Function, Type], None], size: int, count: int,
     code = module.function("probe", VOID, [POINTER, I64])
     emit(code, Type("float", host().vector_bytes // 4))
     code.finish()
-    engine = load(module)
+    engine = link(object_code(module))
     probe = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address("probe"))
     arrays = [aligned_bytes(size) for _ in range(threads)]
     for array in arrays:
@@ -103,7 +104,7 @@ def bandwidth(size: int) -> float:
 
 def floor_seconds(jitted: Any) -> float:
     """The longer of the times for the last call's products, and for touching its arguments and state once."""
-    actions = jitted._last[0].compiled.program.actions
+    actions = jitted._last[0].compiled.program.executable.actions
     products = [x for x in skipping_padding(actions, host(), 1) if isinstance(x, LoopKernel) and x.product]
     flops = sum(2 * x.nest.size * _share_without_padding(x) for x in products)
     size = sum(x.bytes for x in {b for a in actions for b in a.reads | a.writes} if x.role != "temporary")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from shaped.autograd.backward import backward
 from shaped.autograd.explain import explain, to_graphviz
 from shaped.autograd.gradients import Gradients
-from shaped.autograd.transforms import grad, value_and_grad
 from shaped.core.device import Device
 from shaped.core.modes import no_compile, no_grad
 from shaped.core.threads import get_num_threads, set_num_threads
@@ -186,13 +185,16 @@ from shaped.functional.unary import (
 from shaped.markers import Add, Div, Dyn, L, Mul, Shape, Sub
 from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
+from shaped.transforms.control import cond, recompute, scan, while_loop
+from shaped.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from shaped.transforms.vectorising import vmap
 
 if TYPE_CHECKING:
-    from shaped.compiler.jit import Jitted, jit
     from shaped.contracts.decorator import typechecked
+    from shaped.jitted.function import Jitted, jit
 
 # Names whose modules are slow to import, and which `shaped` loads when they are first used.
-DEFERRED = {"Jitted": "compiler.jit", "jit": "compiler.jit", "typechecked": "contracts.decorator"}
+DEFERRED = {"Jitted": "jitted.function", "jit": "jitted.function", "typechecked": "contracts.decorator"}
 
 __all__ = [
     "Add",
@@ -248,6 +250,7 @@ __all__ = [
     "chunk",
     "clamp",
     "concat",
+    "cond",
     "conv1d",
     "conv2d",
     "conv_transpose1d",
@@ -289,6 +292,7 @@ __all__ = [
     "grad",
     "group_norm",
     "gt",
+    "hessian",
     "huber_loss",
     "i8",
     "i16",
@@ -300,7 +304,9 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
+    "jvp",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -348,6 +354,7 @@ __all__ = [
     "randint",
     "rearrange",
     "recip",
+    "recompute",
     "register_kernel",
     "register_op",
     "relu",
@@ -361,6 +368,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scaled_dot_product_attention",
+    "scan",
     "scatter",
     "scatter_add",
     "seed",
@@ -411,7 +419,10 @@ __all__ = [
     "unsqueeze",
     "value_and_grad",
     "var",
+    "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

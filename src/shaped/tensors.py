@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shaped import spellings
 from shaped.autograd.backward import backward
-from shaped.autograd.transforms import note_read
+from shaped.autograd.graph import note_read
 from shaped.core.conversion import to_numpy
 from shaped.core.device import Device
 from shaped.core.value import Value, is_tracked, wrap_as

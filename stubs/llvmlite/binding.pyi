@@ -1,6 +1,8 @@
 from collections.abc import Iterator
 from typing import Self
 
+llvm_version_info: tuple[int, ...]
+
 class ObjectRef:
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...

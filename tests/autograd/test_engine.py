@@ -78,7 +78,7 @@ def test_the_gradient_has_the_dtype_of_its_leaf():
         (lambda: sh.tensor(1.0).backward(), sh.GradientError, "does not require grad"),
         (lambda: leaf().backward()[sh.tensor(1.0)], sh.GradientError, "does not require grad"),
         (lambda: leaf().backward()[leaf() * 2], sh.GradientError, "the result of mul"),
-        (lambda: sh.grad(sh.exp)(sh.tensor(1)), sh.DTypeError, "it needs a float tensor"),
+        (lambda: sh.grad(sh.exp)(sh.tensor(1)), sh.DTypeError, "must be a float tensor"),
         (lambda: sh.grad(sh.exp)(sh.ones((2,))), sh.ShapeError, "cannot call grad on shape"),
     ],
 )

@@ -1,6 +1,6 @@
 import pytest
 
-from shaped.compiler import jit
+from shaped.jitted import function as jit
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import pytest
 
 import shaped as sh
 from benchmarks import peers, workloads
-from shaped.compiler.cpu import constants
 from shaped.compiler.cpu.slices import Cut
 from shaped.compiler.ir.instructions import Load
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Allocation, Nest, Step
+from shaped.runtime.cpu import packed as constants
 
 
 @pytest.fixture(params=[2, 3])
@@ -70,7 +70,7 @@ def test_a_norm_and_its_gradients_sum_over_the_image_four_times(layer):
         return [gradients[each] for each in (x, layer.weight, layer.bias)]
 
     step(x := sh.tensor(sh.normal((3, 8, 5, 5)).numpy(), requires_grad=True))
-    kernels = step._last[0].compiled.program.actions
+    kernels = step._last[0].compiled.program.executable.actions
     assert sum(each.reduced > 0 and each.nest.size == x.size for each in kernels) == 4
 
 
@@ -105,7 +105,7 @@ def test_threads_pack_nothing_for_each_other_in_a_product_that_fits_the_cache(th
     product = sh.jit(sh.matmul)
     a, b = sh.normal((200, 180)), sh.normal((180, 190))
     np.testing.assert_allclose(product(a, b).numpy(), a.numpy() @ b.numpy(), atol=1e-4)
-    assert not any(stage.packs for stage in product._last[0].compiled.program.executable._parts)
+    assert not any(stage.packs for stage in product._last[0].compiled.program.executable.schedule.parts)
 
 
 def test_kernels_that_mix_rows_are_not_cut_by_rows(threads):
@@ -150,7 +150,7 @@ def test_packed_weights_are_shared_follow_training_and_go_with_their_array():
 
 
 def stages(compiled):
-    return compiled._last[0].compiled.program.executable._parts
+    return compiled._last[0].compiled.program.executable.schedule.parts
 
 
 def test_each_thread_sums_a_weight_gradient_over_its_own_rows(threads):

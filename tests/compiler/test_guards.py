@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import shaped as sh
-from shaped.compiler.guards import instructions
+from shaped.jitted.guards import instructions
 
 X = sh.tensor([1.0, -2.0])
 
@@ -386,3 +386,20 @@ def test_stack_depths_stay_within_what_python_reserves(module):
         for use, slots, name, _ in instructions.accesses(code).values():
             assert use != "unknown" or name == "IMPORT_STAR"
             assert use == "cell" or slots.start >= bottom
+
+
+@pytest.mark.parametrize("backward_inside", [True, False])
+def test_state_that_a_custom_op_reads(backward_inside):
+    state = types.SimpleNamespace(gain=1.0, slope=1.0)
+    op = sh.register_op(
+        "scaled",
+        rule=lambda x: x,
+        kernel=lambda xp, x: x * state.gain,
+        derivative=lambda grad, out, x: grad * state.slope,
+        elementwise=True,
+    )
+    forward = (lambda x: op(x).sum()) if backward_inside else sh.jit(lambda x: op(x).sum())
+    both = sh.jit(sh.value_and_grad(forward)) if backward_inside else sh.value_and_grad(forward)
+    for state.gain, state.slope in [(1.0, 1.0), (2.0, 1.0), (2.0, 3.0), (1.0, 1.0)]:
+        value, gradient = both(X)
+        assert (value.item(), gradient.tolist()) == (-state.gain, [state.slope] * 2)

@@ -16,10 +16,11 @@ import pytest
 
 import shaped as sh
 from shaped import nn, optim
-from shaped.compiler import eager, jit
 from shaped.compiler.cpu import engine
 from shaped.core.conversion import adopt
 from shaped.graph import tracing
+from shaped.jitted import eager
+from shaped.jitted import function as jit
 
 
 def run_script(tmp_path, source):
@@ -152,7 +153,7 @@ def test_ctrl_c_does_not_wait_for_llvm(tmp_path):
     import signal, threading
     from shaped.compiler.cpu import engine
 
-    jitted, x, load = sh.jit(lambda x: x * 3), sh.ones((2,)), engine.load
+    jitted, x, load = sh.jit(lambda x: x * 3), sh.ones((2,)), engine.object_code
     jitted(x[:1])
     noticed = threading.Event()
 
@@ -163,12 +164,12 @@ def test_ctrl_c_does_not_wait_for_llvm(tmp_path):
         noticed.wait()
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    engine.load, engine.LONGEST_UNINTERRUPTED = endless, 0
+    engine.object_code, engine.LONGEST_UNINTERRUPTED = endless, 0
     try:
         jitted(x)
     except KeyboardInterrupt:
         noticed.set()
-    engine.load = load
+    engine.object_code = load
     print(jitted(x).tolist())
     """
     assert run_script(tmp_path, source) == "[3.0, 3.0]"

@@ -10,7 +10,7 @@ from tests.compiler.fuzz.thresholds import everything_large
 
 def skips(compiled):
     """Whether a product of the last call has positions to skip by."""
-    stages = compiled._last[0].compiled.program.executable._parts
+    stages = compiled._last[0].compiled.program.executable.schedule.parts
     steps = [step for stage in stages for kernel in stage.kernels for step in kernel.nest.steps]
     return any(step.clip for step in steps)
 

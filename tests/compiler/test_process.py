@@ -10,7 +10,9 @@ import pytest
 
 import shaped as sh
 from shaped.compiler.codegen.builder import VOID, IRModule
-from shaped.compiler.cpu import blocks, engine
+from shaped.compiler.cpu.engine import object_code
+from shaped.runtime.cpu import blocks
+from shaped.runtime.cpu.linking import link
 
 
 def run(source, **variables):
@@ -36,7 +38,7 @@ def test_a_missing_symbol_is_an_error_at_load():
     code.call("no_library_has_this", VOID)
     code.finish()
     with pytest.raises(sh.DeviceError, match="it calls no_library_has_this, which this process lacks"):
-        engine.load(module)
+        link(object_code(module))
 
 
 @pytest.mark.parametrize("features", ["f16c,avx512", "avx,fma"])

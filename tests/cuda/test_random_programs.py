@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import shaped as sh
-from shaped.compiler.cuda import executable, gemm
+from shaped.compiler.cuda import gemm
 from shaped.core.device import resolve
 from shaped.core.value import wrap
 from shaped.functional import creation, random
+from shaped.runtime.cuda import executable
 from tests.compiler.fuzz.judging import _compare, _spread
 from tests.compiler.fuzz.running import Run
 from tests.compiler.fuzz.steps import generate

@@ -1,10 +1,12 @@
 """The reverse walk."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from shaped.autograd.gradients import Gradients
 from shaped.autograd.graph import ancestry, leading_to
+from shaped.autograd.joint import Joint
 from shaped.autograd.retention import note_walk
 from shaped.core import ranks
 from shaped.core.conversion import constant
@@ -44,7 +46,7 @@ def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
 def leaf_gradients(loss: AnyTensor, seed: AnyTensor, retain_graph: bool) -> dict[Record, AnyTensor]:
     """The gradient of every leaf, if that of `loss` is `seed`."""
     order = ancestry([loss])
-    found = propagate(order, seed, None, differentiable=False)
+    found = propagate(order, {loss._record: seed}, None, differentiable=False)
     note_walk(order, retain_graph)
     if running := differentiations.get():
         # An enclosing `grad` must not take these gradients for constants.
@@ -69,33 +71,47 @@ def require_loss(loss: AnyTensor, call: str) -> None:
 
 
 def propagate(
-    order: Sequence[AnyTensor], seed: AnyTensor, targets: Collection[Record] | None, *, differentiable: bool
+    order: Sequence[AnyTensor],
+    seeds: Mapping[Any, AnyTensor],
+    targets: Collection[Record] | None,
+    *,
+    differentiable: bool,
 ) -> dict[Record, AnyTensor]:
-    """Carry `seed` from the last tensor of an `ancestry` back to `targets`, or to every leaf.
+    """Carry the `seeds` of some records of an `ancestry` back to `targets`, or to every leaf.
 
     If `differentiable`, the gradients are recorded in turn. Those of f16 tensors are f32 throughout.
     """
     useful = None if targets is None else leading_to(targets, order)
     found: dict[Record, AnyTensor] = {}
-    pending = {order[-1]._record: seed}
+    pending, joints = dict(seeds), _Joints(order)
     token = recording.set(differentiable)
     try:
         for out in reversed(order):
             record = out._record
-            if record is None or (grad := pending.pop(record, None)) is None:
+            if record is None:
                 continue
-            if record.op is None or (targets is not None and record in targets):
-                found[record] = grad if differentiable else wrap(grad._data, grad._signature)
+            op, grad = record.op, pending.pop(record, None)
+            if op is None or (targets is not None and record in targets):
+                if grad is not None:
+                    found[record] = grad if differentiable else wrap(grad._data, grad._signature)
                 continue
             given = inputs = record.inputs
             needed = [x._record is not None if useful is None else x._record in useful for x in inputs]
-            if out._signature.dtype is f16 and isinstance(record.op, Rule) and record.op.widens:
-                out, given = _widened(out), tuple(map(_widened, inputs))
-            parts = record.op.pull_back(needed, grad, out, given, record.params)
+            if isinstance(op, Joint):
+                grads = joints.gathered(record, grad)
+                if not grads:
+                    continue
+                parts = op.pull_back_all(needed, grads, inputs)
+            elif grad is None:
+                continue
+            else:
+                if out._signature.dtype is f16 and isinstance(op, Rule) and op.widens:
+                    out, given = _widened(out), tuple(map(_widened, inputs))
+                parts = op.pull_back(needed, grad, out, given, record.params)
             for x, part in zip(inputs, parts, strict=True):
                 if part is not None:
                     if part._signature is not x._signature:
-                        part = _fitted(part, x._signature, record.op.name)
+                        part = fitted(part, x._signature, op.name)
                     earlier = pending.get(x._record)
                     pending[x._record] = part if earlier is None else earlier + part
     finally:
@@ -103,11 +119,28 @@ def propagate(
     return found
 
 
+class _Joints:
+    """Holds back the gradients of a joint's results until the walk reaches the last of those."""
+
+    def __init__(self, order: Sequence[AnyTensor]) -> None:
+        self._order = order
+        self._last: dict[int, Record] = {}
+        self._grads: dict[int, dict[int, AnyTensor]] = {}
+
+    def gathered(self, record: Record, grad: AnyTensor | None) -> dict[int, AnyTensor] | None:
+        self._last = self._last or {id(x.inputs): x for each in reversed(self._order) if (x := each._record)}
+        step, (position,) = id(record.inputs), record.params
+        grads = self._grads.setdefault(step, {})
+        if grad is not None:
+            grads[position] = grad
+        return self._grads.pop(step) if self._last[step] is record else None
+
+
 def _widened(x: AnyTensor) -> AnyTensor:
     return cast(x, gradient_dtype(x._signature.dtype))
 
 
-def _fitted(part: AnyTensor, x: Signature, name: str) -> AnyTensor:
+def fitted(part: AnyTensor, x: Signature, name: str) -> AnyTensor:
     """What a derivative gave, as the gradient of an input."""
     if x.dtype is f16:
         part, x = _widened(part), signature(gradient_dtype(f16), x.shape, x.device)

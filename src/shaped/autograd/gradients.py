@@ -41,7 +41,7 @@ class Gradients:
     def __getitem__(self, leaf: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
         """The gradient for `leaf`: zeros if the loss does not depend on it."""
         found, dtype = self.unrounded(leaf), leaf._signature.dtype
-        return _marked(found if accumulator(dtype) is dtype else cast(found, dtype))
+        return self._given(found if accumulator(dtype) is dtype else cast(found, dtype))
 
     def unrounded(self, leaf: AnyTensor) -> AnyTensor:
         """The gradient for `leaf` as it is kept, and as a constant: what an optimizer steps with."""
@@ -68,7 +68,7 @@ class Gradients:
         total = dict(self._by_leaf)
         for leaf, gradient in other._by_leaf.items():
             total[leaf] = _widened(total[leaf]) + _widened(gradient) if leaf in total else gradient
-        return Gradients(total)
+        return (type(self) if type(other) is type(self) else Gradients)(total)
 
     def __mul__(self, factor: float) -> Gradients:
         return self.map(lambda gradient: gradient * factor)
@@ -83,15 +83,27 @@ class Gradients:
 
     def values(self) -> list[AnyTensor]:
         """Every gradient, in an order that depends only on the program."""
-        return [*map(_marked, self._by_leaf.values())]
+        return [*map(self._given, self._by_leaf.values())]
 
     def with_values(self, values: Sequence[AnyTensor]) -> Gradients:
         """The same leaves with other gradients, in the order of `values()`."""
-        return Gradients(dict(zip(self._by_leaf, values, strict=True)))
+        return type(self)(dict(zip(self._by_leaf, values, strict=True)))
 
     def map(self, function: Callable[[AnyTensor], AnyTensor]) -> Gradients:
         """Each gradient passed through `function`."""
         return self.with_values([function(gradient) for gradient in self._by_leaf.values()])
+
+    def _given(self, gradient: AnyTensor) -> AnyTensor:
+        return _marked(gradient)
+
+
+class RecordedGradients(Gradients):
+    """What `grad` gives for a module. They can be differentiated again."""
+
+    __slots__ = ()
+
+    def _given(self, gradient: AnyTensor) -> AnyTensor:
+        return gradient
 
 
 def _widened(gradient: AnyTensor) -> AnyTensor:

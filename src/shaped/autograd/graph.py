@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from shaped.core.escapes import differentiations
 from shaped.core.value import AnyTensor, Record
 
 
@@ -27,6 +28,17 @@ def ancestry(roots: Iterable[AnyTensor], stop: Callable[[AnyTensor], bool] | Non
                 return order
             tensor, remaining = path.pop()
             order.append(tensor)
+
+
+def note_read(x: AnyTensor, call: str) -> None:
+    """Tell each running `grad` whose argument `x` depends on that its elements are leaving the graph."""
+    if unread := [each for each in differentiations.get() if not each.read]:
+        behind = {each._record for each in ancestry([x])}
+        reached = [each for each in unread if each.argument._record in behind]
+        for each in reached[:1]:
+            each.note_read(call)
+        for each in reached[1:]:
+            each.read, each.older = reached[0].read, reached[0].older
 
 
 def leading_to(targets: Collection[Record], order: Sequence[AnyTensor]) -> set[Record]:

@@ -1,1 +1,1 @@
-"""Turns a traced function into native code: trace, lower to loop nests, run the passes, build for a device."""
+"""From a graph to an artifact: machine code, the stages that call it, and a plan of their memory."""

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from shaped.compiler.artifact import ALIGNMENT as ALIGNMENT
 from shaped.compiler.ir.nests import Allocation
 from shaped.core.sizes import ceil_divide, is_dynamic, larger, named
 
-ALIGNMENT = 64
 TOLERATED_GROWTH = 1.25
 # Buffers of dynamic size share a slot if their typical sizes are within this many doublings.
 SLOT_OCTAVES = 2

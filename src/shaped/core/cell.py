@@ -2,50 +2,21 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
+from shaped.core import claims
 from shaped.core.device import Array
 from shaped.core.modes import tracer
-from shaped.core.system import at_fork
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.errors import DeviceError, DTypeError, ShapeError, TraceError
 
-# Held while compiled code runs, because it may update cells in place.
-lock = threading.RLock()
-at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-
-# What each compiled program has worked out about its cells, such as which arrays nobody else can see.
-# Any other use of a cell forgets it all, so a loop of compiled steps checks nothing per cell.
-bindings: dict[object, Any] = {}
-# Those of programs that use no cell, which eager code calls between its own uses of cells.
-lasting_bindings: dict[object, Any] = {}
-MOST_BINDINGS = 256
+# The latest version that any cell has had. While it stays, a loop of compiled steps checks nothing per cell.
+latest = [object()]
 
 
-def remember(program: object, binding: object, uses_cells: bool) -> None:
-    """Keep a binding: if it `uses_cells`, until a cell is next used in another way."""
-    kept = bindings if uses_cells else lasting_bindings
-    if len(kept) >= MOST_BINDINGS:
-        kept.clear()
-    kept[program] = binding
-
-
-def forget(program: object) -> None:
-    bindings.pop(program, None)
-    lasting_bindings.pop(program, None)
-
-
-def forget_all_bindings() -> None:
-    """Call this when the threads or the memory that all programs share have changed."""
-    bindings.clear()
-    lasting_bindings.clear()
-
-
-def finish(change: Callable[[], None]) -> None:
+def finish(change: Callable[[], None], cells: Iterable[Cell] | None = None) -> None:
     """Make a change to cells that does no harm to repeat, and complete it before Ctrl-C takes effect."""
-    with lock:
+    with claims.writing(cells):
         try:
             change()
         except KeyboardInterrupt:
@@ -54,9 +25,13 @@ def finish(change: Callable[[], None]) -> None:
 
 
 class Cell(Value):
-    """The storage behind `Parameter` and `Buffer`."""
+    """The storage behind `Parameter` and `Buffer`.
 
-    __slots__ = ("_array",)
+    Compiled code is bound to the array's address, and updates it in place while nothing else can see it.
+    So `_version` is new whenever the array, its type or its record is, and `_use` also when the array is lent.
+    """
+
+    __slots__ = ("_array", "_use", "_version")
 
     _array: Array
 
@@ -66,23 +41,49 @@ class Cell(Value):
             raise TraceError(
                 f"cannot create or convert a {type(self).__name__} inside jit: build models and optimizers first"
             )
-        with lock:
-            self._array, self._signature, self._record = value._data, value._signature, record
-            bindings.clear()
+        array = value._data
+        with claims.writing([self]):
+            self._signature, self._record = value._signature, record
+            self._hold(array)
+
+    def _track(self, record: Record | None) -> None:
+        with claims.writing([self]):
+            self._record = record
+            self._hold(self._array)
+
+    def _hold(self, array: Array) -> None:
+        """The caller has a claim to write this cell."""
+        self._use = self._version = latest[0] = object()
+        self._array = array
+
+    def _lend(self) -> Array:
+        array = self._array
+        self._use = latest[0] = object()
+        if claims.running:  # Compiled code may be half-way through an update of it.
+            with claims.reading([self]):
+                array = self._array
+                self._use = latest[0] = object()
+        return array
 
     @property
     def _data(self) -> Array:
         active = tracer.get()
-        if active is not None:
-            return active.read(self)
-        with lock:
-            bindings.clear()
-            return self._array
+        return self._lend() if active is None else active.read(self)
 
     def _snapshot(self) -> AnyTensor:
         return wrap(self._data, self._signature, self._record)
 
     def _assign(self, value: AnyTensor) -> None:
+        self._require_like(value)
+        active = tracer.get()
+        if active is not None:
+            active.write(self, value)
+            return
+        array = value._data
+        with claims.writing([self]):
+            self._hold(array)
+
+    def _require_like(self, value: AnyTensor) -> None:
         held, given = self._signature, value._signature
         if given is not held:
             kind = type(self).__name__
@@ -91,10 +92,21 @@ class Cell(Value):
             if given.dtype is not held.dtype:
                 raise DTypeError(f"cannot assign {given.dtype} to a {kind} of {held.dtype}: use to_dtype")
             raise DeviceError(f"cannot assign a tensor on {given.device} to a {kind} on {held.device}")
-        active = tracer.get()
-        if active is not None:
-            active.write(self, value)
-            return
-        with lock:
-            self._array = value._data
-            bindings.clear()
+
+
+def assign_together(writes: Iterable[tuple[Cell, AnyTensor]]) -> None:
+    """Make every assignment or none, even if Ctrl-C arrives among them."""
+    writes = list(writes)
+    for cell, value in writes:
+        cell._require_like(value)
+    if (active := tracer.get()) is not None:
+        for cell, value in writes:
+            active.write(cell, value)
+        return
+    arrays = [(cell, value._data) for cell, value in writes]
+
+    def assign() -> None:
+        for cell, array in arrays:
+            cell._hold(array)
+
+    finish(assign, [cell for cell, _ in arrays])

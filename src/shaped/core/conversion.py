@@ -145,8 +145,8 @@ def require_values(tensor: Value, call: str) -> Any:
     data = tensor._data
     if isinstance(data, Placeholder):
         raise TraceError(
-            f"cannot {call} while jit traces, or of a tensor kept from a trace: it has no values yet; "
-            "return the tensor and read it outside, or branch with shaped.where"
+            f"cannot {call} while jit traces, or vmap or a loop does, or of a tensor kept from a trace: it has no "
+            "values yet; return the tensor and read it outside, or branch with shaped.where or shaped.cond"
         )
     return data
 

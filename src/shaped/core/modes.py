@@ -40,6 +40,8 @@ class Tracer(Protocol):
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 compiling: ContextVar[bool] = ContextVar("compiling", default=True)
 tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+# While `vmap` traces, a rank-0 u64 that differs between the examples, and so gives each its own random numbers.
+example: ContextVar[AnyTensor | None] = ContextVar("example", default=None)
 
 
 @contextmanager

@@ -15,4 +15,4 @@ NATIVE_FROM = 1 << 15
 @cache
 def native_runner() -> Callable[[Callable[..., Any], tuple[Any, ...]], Sequence[AnyTensor]]:
     """`run(function, args)` compiles a pure function once per layout, and lists its results."""
-    return import_module("shaped.compiler.eager").run_natively  # type: ignore[no-any-return]
+    return import_module("shaped.jitted.eager").run_natively  # type: ignore[no-any-return]

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import os
+import stat
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,13 @@ def pages(size: int) -> mmap.mmap:
     ):
         block.madvise(mmap.MADV_HUGEPAGE)
     return block
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Whether a file is a plain one that no other user can have written. On Windows, its folder sees to that."""
+    if sys.platform == "win32":
+        return stat.S_ISREG(status.st_mode)
+    return stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
 def usable_cores() -> int:

@@ -3,6 +3,7 @@
 from shaped.core import cell, system
 
 _chosen: int | None = None
+version = [object()]
 
 
 def get_num_threads() -> int:
@@ -29,6 +30,10 @@ def set_num_threads(count: int) -> None:
     global _chosen
     if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= 1024:
         raise ValueError(f"cannot set_num_threads to {count!r}: it must be an int from 1 to 1024")
-    with cell.lock:
-        _chosen = count
-        cell.forget_all_bindings()
+    _chosen = count
+    renew()
+
+
+def renew() -> None:
+    """Have all compiled code look for its threads again."""
+    version[0] = cell.latest[0] = object()

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shaped.autograd.graph import ancestry
-from shaped.compiler.compiled import Compiled
 from shaped.core.conversion import constant
 from shaped.core.device import Array, Device
 from shaped.core.dispatch import apply
@@ -23,6 +22,7 @@ from shaped.distributed.exchanges import ALL_REDUCE, row_share
 from shaped.dtypes import f64
 from shaped.errors import GradientError
 from shaped.graph.nodes import Literal
+from shaped.jitted.compiled import Compiled
 from shaped.nn.cells import current
 from shaped.ops import views
 from shaped.ops.elementwise import ADD, CAST, DIV, MUL, NEG, SUB
@@ -123,12 +123,9 @@ def _reduction(x: AnyTensor) -> _Term:
         return _Term(x)
     if record.op is SUM or record.op is _SUM:
         return _Term(x, sums=((x, record.inputs[-1].shape),))
-    # One of several results of a compiled call is taken from a bundle, by its number.
-    bundle = record.inputs[0]._record if record.op.name == "result" else None
-    step, number = (bundle, record.params[0]) if bundle else (record, 0)
-    if isinstance(step.op, Compiled):
-        inner = _term(step.op._results[number], is_inner=True)
-        is_fed = any(each._record and each._record.op for each in step.inputs)
+    if isinstance(record.op, Compiled):
+        inner = _term(record.op._results[record.params[0]], is_inner=True)
+        is_fed = any(each._record and each._record.op for each in record.inputs)
         sums = tuple([(x, shape) for each, shape in inner.sums if is_fed or _data([each])])
         faults = tuple([(why, x) for why, each in inner.faults if is_fed or _data([each])])
         return _Term(x, sums, (x,) if inner.means else (), faults)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shaped.autograd.transforms import note_read
+from shaped.autograd.graph import note_read
 from shaped.core.conversion import adopt, dtype_of, from_data, nested_tensor, require_values, to_numpy
 from shaped.core.device import resolve
 from shaped.core.escapes import admit

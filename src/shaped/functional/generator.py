@@ -6,12 +6,12 @@ import operator
 import os
 from weakref import WeakSet
 
-from shaped.core import cell
+from shaped.core import claims
 from shaped.core.cell import Cell
 from shaped.core.conversion import constant
 from shaped.core.device import Device
 from shaped.core.dispatch import apply
-from shaped.core.modes import untraced
+from shaped.core.modes import example, untraced
 from shaped.core.system import at_fork
 from shaped.core.value import AnyTensor
 from shaped.dtypes import u64
@@ -115,7 +115,8 @@ def next_key(generator: Generator | None, device: Device, mask: bool = False) ->
         generator = default_generator
     elif not isinstance(generator, Generator):
         raise TypeError(f"cannot draw from {type(generator).__name__}: it needs a shaped.Generator")
-    with cell.lock:
+    with claims.writing([generator.state]):
         state = generator.get_state() + STATE_STEP
         generator.set_state(state)
-    return apply(KEY, (state ^ (generator._offset if mask else generator._own)._snapshot(),)).to(device)
+    state ^= (generator._offset if mask else generator._own)._snapshot()
+    return apply(KEY, (state if (own := example.get()) is None else state ^ own,)).to(device)

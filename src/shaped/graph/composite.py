@@ -24,6 +24,8 @@ _TENSOR = object()
 class Composite(Protocol):
     """A pure function from tensors to one tensor. Equal ones compute the same."""
 
+    def __hash__(self) -> int: ...
+
     def body(self, *inputs: AnyTensor) -> AnyTensor: ...
 
     def derivative(self) -> tuple[Differentiable, tuple[Any, ...]] | None:

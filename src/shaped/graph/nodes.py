@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -148,12 +148,13 @@ class Graph:
         return "\n".join(lines).replace("\n", "\n  ")
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they depend on, in the order in which they were traced."""
+def ancestors(roots: Iterable[Node], stop: Collection[Node] = ()) -> list[Node]:
+    """The roots and all that they depend on, in the order in which they were traced. It ends at `stop`."""
     found = set(roots)
     pending = list(found)
     while pending:
-        for node in pending.pop().inputs:
+        reached = pending.pop()
+        for node in () if reached in stop else reached.inputs:
             if node not in found:
                 found.add(node)
                 pending.append(node)

@@ -23,7 +23,7 @@ LARGEST_CONSTANT = 4096
 class _Faithful(Trace):
     """Keeps each primitive as it is, where the compiler's trace would expand it."""
 
-    expands_primitives = False
+    is_for_compiler = False
 
 
 class _Script:

@@ -40,7 +40,7 @@ class Subgraph(NamedTuple):
 class Subtrace(Trace):
     """Whatever the function uses from outside, cells included, becomes one more input."""
 
-    keeps_calls, expands_primitives = True, False
+    keeps_calls, is_for_compiler = True, False
 
     def __init__(self) -> None:
         super().__init__()

@@ -36,8 +36,8 @@ class Trace:
     One may continue another, to differentiate what that one's tensors recorded.
     """
 
-    # Whether a composite stays one node, and whether a primitive gives way to its expansion.
-    keeps_calls, expands_primitives = False, True
+    # Whether a composite stays one node, and whether primitives are expanded and numbers become literals.
+    keeps_calls, is_for_compiler = False, True
 
     def __init__(self, earlier: Trace | None = None) -> None:
         self.nodes: set[Node] = set(earlier.nodes) if earlier else set()
@@ -49,6 +49,8 @@ class Trace:
         self.checks: list[Node] = []
         # Sources whose values Python has looked at.
         self.pinned: dict[Node, bytes] = {}
+        # The source line that new nodes are put down to, if it is not the one that is running.
+        self.line = ""
         self._known: dict[object, Any] = {}
         self._first_equal: dict[Node, Node] = {}
 
@@ -65,7 +67,7 @@ class Trace:
                 data._escaped()
             assert isinstance(data, Node)
             return data
-        if not signature.shape:
+        if not signature.shape and self.is_for_compiler:
             return self._literal(signature, data)
         key = (id(data), signature)
         if key not in self._known:
@@ -80,7 +82,7 @@ class Trace:
         operands = tuple([self.node(each) for each in inputs])
         if (
             op.expansion
-            and self.expands_primitives
+            and self.is_for_compiler
             and not op.alternative([x.signature for x in operands], params)
         ):
             with no_grad():
@@ -92,7 +94,7 @@ class Trace:
         is_shared = not op.elementwise or result.size <= LARGEST_SHARED
         if earlier and (is_shared or earlier.may_raise):
             return earlier
-        node = Node(result, op, operands, params, _user_line())
+        node = Node(result, op, operands, params, self.line or _user_line())
         if node.may_raise:
             self.checks.append(node)
         elif op.elementwise and all(isinstance(each, Literal) for each in operands):
@@ -109,7 +111,7 @@ class Trace:
             return [*map(self.node, expanded)]
         key = (op, operands := tuple([self.node(each) for each in inputs]), params)
         if key not in self._known:
-            line, group = _user_line(), object()
+            line, group = self.line or _user_line(), object()
             nodes = [
                 self._added(Node(x, op, operands, params, line, group, at)) for at, x in enumerate(results)
             ]

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from shaped.core import cell
+from shaped.core import claims
 from shaped.core.cell import finish
 from shaped.core.value import AnyTensor
 from shaped.distributed import world
@@ -51,7 +51,7 @@ def save_checkpoint(path: AnyPath, parts: Mapping[str, Part], *, step: int = 0) 
     if isinstance(step, bool) or not isinstance(step, int | np.integer):
         raise TypeError(f"cannot save a checkpoint at step {step!r}: it must be an int")
     stateful = {**as_stateful(parts), RANDOM: RandomState(default_generator)}
-    with cell.lock:  # so that no other thread takes a step between two parts
+    with claims.reading():  # so that no other thread takes a step between two parts
         tensors = {
             f"{name}/{key}": tensor
             for name, part in stateful.items()

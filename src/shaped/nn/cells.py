@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, TypeVarTuple
 
-from shaped.core import cell
-from shaped.core.cell import Cell, finish
+from shaped.core.cell import Cell
 from shaped.core.modes import tracer
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import DType, accumulator
@@ -112,9 +111,7 @@ class Parameter(Assignable[DT, *Dims]):
     def _set_record(self, record: Record | None) -> None:
         if tracer.get() is not None:
             raise TraceError("cannot freeze or unfreeze a Parameter inside jit: do it between calls")
-        with cell.lock:
-            self._record = record
-            cell.bindings.clear()
+        self._track(record)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), (current(self), self._record is not None)
@@ -169,16 +166,6 @@ def refined(narrow: AnyTensor, master: AnyTensor) -> AnyTensor:
     An element that was assigned or loaded since the copy was made overrules it.
     """
     return where(master.to_dtype(narrow.dtype) == narrow, master, narrow.to_dtype(master.dtype))
-
-
-def assign_together(writes: Sequence[Write]) -> None:
-    """Make every assignment, even if Ctrl-C arrives among them."""
-
-    def assign() -> None:
-        for target, value in writes:
-            target._assign(value)
-
-    finish(assign)
 
 
 def _require_tensor(value: AnyTensor, call: str) -> AnyTensor:

@@ -3,9 +3,10 @@
 import copy
 from typing import Generic, TypeVar
 
+from shaped.core.cell import assign_together
 from shaped.core.modes import no_grad, untraced
 from shaped.dtypes import accumulator
-from shaped.nn.cells import AnyBuffer, AnyCell, Buffer, Write, assign_together, current, refined
+from shaped.nn.cells import AnyBuffer, AnyCell, Buffer, Write, current, refined
 from shaped.nn.module import Module
 from shaped.nn.state import Stateful
 from shaped.shapes.requirements import require_fraction

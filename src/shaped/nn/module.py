@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from shaped.autograd.graph import ancestry
@@ -87,6 +87,26 @@ class Module(Composite):
     def buffers(self) -> list[AnyBuffer]:
         """Each buffer once, in the order of definition."""
         return [buffer for _, buffer in self.named_buffers()]
+
+    def with_parameters(self, values: Mapping[str, AnyTensor]) -> Self:
+        """A copy that has these tensors in the place of the named parameters or buffers, and shares the others.
+
+        Gradients flow through it to `values`, so `grad` and `vmap` can take a model's weights as an argument.
+
+        >>> layer = sh.nn.Linear(2, 1, bias=False)
+        >>> layer.with_parameters({"weight": sh.tensor([[1.0, 10.0]])})(sh.tensor([2.0, 3.0])).tolist()
+        [32.0]
+        """
+        cells = {name: each for name, each in walk(self) if isinstance(each, Assignable)}
+        faults = [f"{name} is not one of its parameters" for name in values if name not in cells] + [
+            f"{name} has shape {getattr(value, 'shape', None)}, not {cells[name].shape}"
+            for name, value in values.items()
+            if name in cells and not (isinstance(value, Value) and value.shape == cells[name].shape)
+        ]
+        if faults:
+            raise StateError(f"cannot give {type(self).__name__} other parameters", faults)
+        shared: dict[int, Any] = {id(each): each for each in cells.values()}
+        return deep_copy(self, shared | {id(cells[name]): value for name, value in values.items()})
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and batch statistics on, here and in every module within."""

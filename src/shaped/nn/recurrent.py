@@ -17,14 +17,13 @@ from shaped.nn import initial
 from shaped.nn.module import Module
 from shaped.nn.sizes import BatchFirst, In, Width, check_call, require_sizes
 from shaped.shapes.requirements import require_fraction
+from shaped.transforms.control import scan
 
 Depth = TypeVar("Depth", bound=int, default=Any)
 Bidirectional = TypeVar("Bidirectional", default=Any)
 # The hidden state, and for an LSTM the cell state after it.
 State: TypeAlias = Sequence[AnyTensor]
 Pair: TypeAlias = "tuple[TensorOf[DT], TensorOf[DT]]"
-
-_FEW_STEPS = 4
 
 
 def _lstm_step(from_input: AnyTensor, from_hidden: AnyTensor, state: State) -> State:
@@ -124,17 +123,13 @@ class _Recurrent(_Gated):
         return x.transpose(0, 1) if swapped else x, [stack(each) for each in zip(*last, strict=True)]
 
     def _scan(self, x: AnyTensor, state: State, suffix: str) -> tuple[AnyTensor, State]:
-        direction = -1 if suffix.endswith("reverse") else 1
-        hidden = []
-        for from_input in _steps(self._projected(x, f"ih{suffix}"))[::direction]:
+        def step(state: State, from_input: AnyTensor) -> tuple[State, AnyTensor]:
             state = self._advanced(from_input, state, suffix)
-            hidden.append(state[0])
-        return stack(hidden[::direction]), state
+            return state, state[0]
 
-
-def _steps(x: AnyTensor) -> Sequence[AnyTensor]:
-    """`x.unbind()` by halves. A slice's gradient is as large as its source, so one cut would be quadratic."""
-    return x.unbind() if len(x) <= _FEW_STEPS else [step for half in x.chunk(2) for step in _steps(half)]
+        first: State = tuple(state)
+        last, hidden = scan(step, first, self._projected(x, f"ih{suffix}"), suffix.endswith("reverse"))
+        return hidden, last
 
 
 class LSTMCell(_Step, Generic[In, Width]):
@@ -169,7 +164,7 @@ class LSTM(_Recurrent, Generic[In, Width, Depth, BatchFirst, Bidirectional]):
     """From `(L, N, input_size)` to `(L, N, D * hidden_size)` and the last `(hidden, cell)`.
 
     `D` is 2 if `bidirectional`, else 1. Each state is `(D * num_layers, N, hidden_size)`.
-    With `batch_first`, the input and the output have `N` first. `jit` unrolls the `L` steps.
+    With `batch_first`, the input and the output have `N` first.
 
     >>> output, (hidden, cell) = LSTM(3, 8, num_layers=2)(sh.ones((5, 4, 3)))
     >>> output.shape, hidden.shape

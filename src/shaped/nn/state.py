@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from shaped.core import cell
+from shaped.core import claims
+from shaped.core.cell import assign_together
 from shaped.core.value import AnyTensor, Value
 from shaped.errors import StateError
-from shaped.nn.cells import AnyCell, AnyParameter, assign_together, current
+from shaped.nn.cells import AnyCell, AnyParameter, current
 
 
 class Stateful:
@@ -35,7 +36,7 @@ class Stateful:
 
     def state_dict(self) -> dict[str, AnyTensor]:
         """The present state by name. Further training does not change it."""
-        with cell.lock:
+        with claims.reading():
             return {name: current(held) for name, held in self._cells().items()}
 
     def load_state_dict(self, state: Mapping[str, AnyTensor]) -> None:

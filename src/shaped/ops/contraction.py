@@ -9,7 +9,7 @@ from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.ops.views import Sizes
+from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
 
 # A multiply-add in a tiled product costs about this fraction of reading an element in a NumPy pass.
@@ -56,12 +56,20 @@ def _work(result: Signature, a: Signature, b: Signature, left: Sizes, right: Siz
     return result.size * math.prod(inner) // PRODUCTS_PER_ELEMENT
 
 
+def _batch(inputs: Inputs, batched: Flags, left: Sizes, right: Sizes, out: Sizes) -> AnyTensor:
+    example = (max((*left, *right), default=0) + 1,)
+    return contract(
+        inputs[0], inputs[1], example * batched[0] + left, example * batched[1] + right, example + out
+    )
+
+
 CONTRACT = Op(
     "matmul",
     _contracted,
     lambda xp, a, b, *labels: _as_matmul(a.shape, b.shape, *labels)(a, b),
     specialise=lambda xp, a, b, *labels: _as_matmul(a.shape, b.shape, *labels),
     work=_work,
+    batch=_batch,
     derivative=(
         lambda grad, out, a, b, left, right, made: contract(grad, b, made, right, left),
         lambda grad, out, a, b, left, right, made: contract(a, grad, left, made, right),

@@ -15,7 +15,7 @@ from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, boolean, i64
 from shaped.ops import views
-from shaped.ops.views import Sizes
+from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
 
 LARGEST_KEPT = 4096
@@ -103,6 +103,24 @@ def _scatter_to_values(
     return (gather(last, index, axis) == turns).where(gather(grad, index, axis), 0)
 
 
+def _each_gather(inputs: Inputs, batched: Flags, axis: int) -> AnyTensor:
+    x, index = inputs
+    if batched[0]:
+        return gather(x, index if batched[1] else views.reshape(index, (1, *index.shape)), axis + 1)
+    # The examples' positions join into one longer list, so that a shared table is not repeated.
+    (size, *own), rank = index.shape, x.ndim
+    beside = views.permute(index, (*range(1, axis + 1), 0, *range(axis + 1, rank + 1)))
+    found = gather(x, views.reshape(beside, views.resized(tuple(own), axis, size * own[axis])), axis)
+    apart = views.reshape(found, views.resized(found.shape, axis, size, own[axis]))
+    return views.permute(apart, (axis, *range(axis), *range(axis + 1, rank + 1)))
+
+
+def _each_scatter(inputs: Inputs, batched: Flags, axis: int, add: bool) -> AnyTensor:
+    x, index, values = views.all_batched(inputs, batched)
+    shared = views.reshape(inputs[1], (1, *inputs[1].shape)) if not batched[1] else index
+    return scatter(x, shared, values, axis + 1, add=add)
+
+
 BOUNDED = Op(
     "index",
     lambda index, *_: TensorType(i64, index.shape),
@@ -115,6 +133,7 @@ GATHER = Op(
     "gather",
     _gathered,
     _gather,
+    batch=_each_gather,
     # NumPy takes whole slices quickly, and single elements slowly.
     work=lambda result, x, index, axis: 0 if index.size == index.shape[axis] else result.size // 4,
     widens=False,
@@ -129,6 +148,7 @@ SCATTER = Op(
     "scatter",
     lambda x, *_: x,
     _scatter,
+    batch=_each_scatter,
     work=lambda result, x, index, values, axis, add: (
         values.size // 8 if add or index.size > index.shape[axis] else 0
     ),

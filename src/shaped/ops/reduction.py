@@ -14,7 +14,7 @@ from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, i64
 from shaped.ops import views
-from shaped.ops.views import Sizes
+from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
 
 # NumPy adds pairwise only along contiguous memory. Elsewhere, f32 sums longer than this accumulate in f64.
@@ -122,7 +122,17 @@ def _work(result: Signature, x: Signature, *_: object) -> int:
 
 
 def _reduction(name: str, kernel: Callable[..., Array], derivative: Partial) -> Op:
-    return Op(name, _reduced, kernel, derivative=derivative, work=_work)
+    def batch(inputs: Inputs, _: Flags, axes: Sizes, keepdims: bool) -> AnyTensor:
+        return apply(op, tuple(inputs), tuple([axis + 1 for axis in axes]), keepdims)
+
+    op = Op(name, _reduced, kernel, derivative=derivative, batch=batch, work=_work)
+    return op
+
+
+def _along_an_axis(op: Op) -> Op:
+    """Give its batching rule to an op of one input, whose first parameter is an axis."""
+    op.batch = lambda inputs, _, axis, *params: apply(op, tuple(inputs), axis + 1, *params)
+    return op
 
 
 def _position(name: str, extreme: Op) -> Op:
@@ -147,10 +157,10 @@ SUM = _reduction("sum", _sum, lambda grad, out, x, axes, _: views.broadcast(_kep
 PRODUCT = _reduction("prod", lambda xp, x, axes, keep: x.prod(axes, x.dtype, None, keep), _product_derivative)
 MAXIMUM = _reduction("max", lambda xp, x, axes, keep: x.max(axes, None, keep), _extreme_derivative)
 MINIMUM = _reduction("min", lambda xp, x, axes, keep: x.min(axes, None, keep), _extreme_derivative)
-ARGMAX = _position("argmax", MAXIMUM)
-ARGMIN = _position("argmin", MINIMUM)
-CUMSUM = Op("cumsum", lambda x, axis: x, _cumsum, derivative=_cumsum_derivative, work=_work)
-ARGSORT = Op("argsort", lambda x, axis, descending: TensorType(i64, x.shape), _argsort)
+ARGMAX = _along_an_axis(_position("argmax", MAXIMUM))
+ARGMIN = _along_an_axis(_position("argmin", MINIMUM))
+CUMSUM = _along_an_axis(Op("cumsum", lambda x, axis: x, _cumsum, derivative=_cumsum_derivative, work=_work))
+ARGSORT = _along_an_axis(Op("argsort", lambda x, axis, descending: TensorType(i64, x.shape), _argsort))
 
 
 def total(x: AnyTensor, axes: Sizes, keepdims: bool = False) -> AnyTensor:

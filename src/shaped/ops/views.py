@@ -19,6 +19,10 @@ Sizes: TypeAlias = tuple[int, ...]
 # For each axis, the positions that a slice takes: `range(n)[::-1]` reverses an axis of size n.
 Ranges: TypeAlias = tuple[range, ...]
 
+# What a batching rule gets: an op's inputs, and which of them have an axis of examples in front.
+Inputs: TypeAlias = Sequence[AnyTensor]
+Flags: TypeAlias = Sequence[bool]
+
 SLAB = 16
 SLABS_FROM = 1 << 17
 
@@ -99,6 +103,16 @@ def _concat_type(*arguments: Any) -> TensorType:
     return TensorType(parts[0].dtype, resized(parts[0].shape, axis, sum(x.shape[axis] for x in parts)))
 
 
+def _each_broadcast(inputs: Inputs, _: Flags, shape: Sizes) -> AnyTensor:
+    (size, *own), x = inputs[0].shape, inputs[0]
+    return broadcast(reshape(x, (size, *[1] * (len(shape) - len(own)), *own)), (size, *shape))
+
+
+def _each_place(inputs: Inputs, _: Flags, shape: Sizes, ranges: Ranges, fill: float) -> AnyTensor:
+    size = inputs[0].shape[0]
+    return place(inputs[0], (size, *shape), (range(size), *ranges), fill)
+
+
 RESHAPE = Op(
     "reshape",
     _with_shape,
@@ -106,6 +120,7 @@ RESHAPE = Op(
     specialise=_reshaper,
     widens=False,
     derivative=lambda grad, out, x, shape: reshape(grad, x.shape),
+    batch=lambda inputs, _, shape: reshape(inputs[0], (inputs[0].shape[0], *shape)),
 )
 PERMUTE = Op(
     "permute",
@@ -113,6 +128,7 @@ PERMUTE = Op(
     lambda xp, x, axes: x.transpose(axes),
     widens=False,
     derivative=lambda grad, out, x, axes: permute(grad, tuple(map(axes.index, range(len(axes))))),
+    batch=lambda inputs, _, axes: permute(inputs[0], (0, *[axis + 1 for axis in axes])),
 )
 BROADCAST = Op(
     "broadcast",
@@ -120,6 +136,7 @@ BROADCAST = Op(
     lambda xp, x, shape: xp.broadcast_to(x, shape),
     widens=False,
     derivative=lambda grad, out, x, shape: grad,
+    batch=_each_broadcast,
 )
 SLICE = Op(
     "slice",
@@ -128,6 +145,7 @@ SLICE = Op(
     specialise=_slicer,
     widens=False,
     derivative=lambda grad, out, x, ranges: place(grad, x.shape, ranges),
+    batch=lambda inputs, _, ranges: take_ranges(inputs[0], (range(inputs[0].shape[0]), *ranges)),
 )
 PLACE = Op(
     "place",
@@ -136,6 +154,7 @@ PLACE = Op(
     widens=False,
     work=_copying,
     derivative=lambda grad, out, x, shape, ranges, fill: take_ranges(grad, ranges),
+    batch=_each_place,
 )
 WINDOWS = Op(
     "windows",
@@ -143,9 +162,15 @@ WINDOWS = Op(
     _windows,
     widens=False,
     derivative=lambda grad, out, x, axis, size, *steps: overlap_add(grad, axis, x.shape[axis], *steps),
+    batch=lambda inputs, _, axis, *steps: windows(inputs[0], axis + 1, *steps),
 )
 CONCAT = _Concat(
-    "concat", _concat_type, lambda xp, *a: xp.concatenate(a[:-1], a[-1]), widens=False, work=_copying
+    "concat",
+    _concat_type,
+    lambda xp, *a: xp.concatenate(a[:-1], a[-1]),
+    widens=False,
+    work=_copying,
+    batch=lambda inputs, batched, axis: concat(all_batched(inputs, batched), axis + 1),
 )
 # Its input only says on which device the result belongs.
 IOTA = Op("iota", lambda x, n: TensorType(i64, (n,)), lambda xp, x, n: xp.arange(n, dtype=numpy_dtype(i64)))
@@ -174,6 +199,17 @@ def broadcast(x: AnyTensor, shape: Sizes) -> AnyTensor:
 def filled(like: AnyTensor, value: float, shape: Sizes) -> AnyTensor:
     """One value repeated over `shape`, with the dtype and device of `like`."""
     return broadcast(constant(value, like._signature.dtype, like._signature.device), shape)
+
+
+def blank(like: Signature, shape: Sizes) -> AnyTensor:
+    """Zeros, with the dtype and device of `like`."""
+    return broadcast(constant(0, like.dtype, like.device), shape)
+
+
+def all_batched(inputs: Inputs, batched: Flags) -> list[AnyTensor]:
+    """The inputs, with those that the examples share repeated for each."""
+    size = inputs[batched.index(True)].shape[0]
+    return [x if flag else broadcast(x, (size, *x.shape)) for x, flag in zip(inputs, batched, strict=True)]
 
 
 def iota(count: int, device: Device = CPU) -> AnyTensor:

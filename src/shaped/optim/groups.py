@@ -7,12 +7,13 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from shaped.core.cell import assign_together
 from shaped.core.conversion import constant
 from shaped.core.modes import tracer
 from shaped.core.scalar import TracedFloat
 from shaped.core.value import AnyTensor
 from shaped.dtypes import f64
-from shaped.nn.cells import AnyBuffer, AnyParameter, Buffer, Write, assign_together
+from shaped.nn.cells import AnyBuffer, AnyParameter, Buffer, Write
 
 
 @dataclass(frozen=True)

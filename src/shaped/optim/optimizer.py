@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from shaped.autograd.gradients import Gradients
+from shaped.core.cell import assign_together
 from shaped.core.conversion import constant
 from shaped.core.device import CPU
 from shaped.core.modes import compiling, tracer, untraced
@@ -26,7 +27,6 @@ from shaped.nn.cells import (
     Buffer,
     Parameter,
     Write,
-    assign_together,
     current,
     refined,
 )

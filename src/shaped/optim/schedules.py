@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from shaped.core.cell import assign_together
 from shaped.core.conversion import constant
 from shaped.core.value import AnyTensor
 from shaped.dtypes import f64
 from shaped.functional.selection import where
 from shaped.graph.composite import fused
-from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Buffer, Write, assign_together, current
+from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Buffer, Write, current
 from shaped.nn.sizes import require_sizes
 from shaped.nn.state import Stateful
 from shaped.optim.groups import Rate, require_non_negative

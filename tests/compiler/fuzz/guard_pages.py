@@ -7,9 +7,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from shaped.compiler.cpu import arrays, executable
-from shaped.core import cell
+from shaped.compiler.cpu import schedule
+from shaped.core import threads
 from shaped.core.value import wrap
+from shaped.runtime.cpu import arrays, executable
 
 PAGE = mmap.PAGESIZE
 _protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
@@ -72,13 +73,13 @@ class Fences:
     def everywhere(self):
         """Around the outputs, state, packed constants and each temporary of programs compiled meanwhile."""
         with ExitStack() as stack:
-            stack.callback(cell.bindings.clear)
+            stack.callback(threads.renew)
             for module, name, value in [
                 (arrays, "ALIGNED_FROM", 1),
                 (arrays, "leased", self.array),
                 (executable, "aligned_bytes", self.bytes),
-                (executable, "plan_arena", self.plan_arena),
-                (executable, "LARGEST_SHARED_ARENA", -1),
+                (schedule, "plan_arena", self.plan_arena),
+                (executable, "LARGEST_KEPT_ARENA", -1),
             ]:
                 stack.enter_context(patch.object(module, name, value))
             yield

@@ -7,9 +7,10 @@ from unittest.mock import patch
 import llvmlite.binding as llvm
 
 import shaped as sh
-from shaped.compiler.cpu import engine, executable, machine
+from shaped.compiler.cpu import assembly as assembling
+from shaped.compiler.cpu import engine, machine
 from shaped.compiler.cpu.machine import Machine
-from shaped.compiler.cpu.runtime import runtime_module
+from shaped.runtime.cpu.scheduler import runtime_module
 from tests.compiler.fuzz.running import Run
 from tests.compiler.fuzz.steps import generate
 
@@ -34,14 +35,15 @@ def assembly(target, seeds):
         if (
             module.__name__.startswith("shaped.")
             and vars(module).get("host") is host
-            and module is not engine
+            and module not in (engine, machine)
+            and not module.__name__.startswith("shaped.runtime")
         ):
             module.host = lambda: target
-    with patch.object(executable, "compile_routines", keep):
+    with patch.object(assembling, "compile_routines", keep):
         for program in programs:
             with suppress(_Generated):
                 Run(program, sh.jit)()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    compiler = engine.target_machine(target)
+    compiler = machine.target_machine(target)
     return "\n".join(compiler.emit_assembly(llvm.parse_assembly(str(each))) for each in modules)

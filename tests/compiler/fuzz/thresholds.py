@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from shaped.compiler.cpu import backend, executable, machine
+from shaped.compiler.cpu import backend, machine, schedule
 from shaped.compiler.lowering import primitives, reductions
 
 
@@ -23,7 +23,7 @@ def everything_large():
     small = replace(machine.host(), cache_bytes=16 << 10, tuned=costs)
     with ExitStack() as stack:
         for module, name, value in [
-            *[(each, "host", lambda: small) for each in (backend, executable)],
+            *[(each, "host", lambda: small) for each in (backend, schedule)],
             (primitives, "REUSED_FROM", 1),
             (reductions, "FEWEST_PAIRED", 2),
         ]:

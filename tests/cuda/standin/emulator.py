@@ -8,7 +8,8 @@ starts as NaNs, and blocks run last to first, so a missing barrier or a reliance
 import ctypes
 import re
 
-from shaped.compiler.cpu import engine
+from shaped.compiler.cpu.engine import object_code
+from shaped.runtime.cpu.linking import link
 
 _RUNTIME = """
 @tid = internal global i32 0
@@ -94,7 +95,9 @@ class Emulated:
         source = re.sub(r"call i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)", r"load i32, ptr @\1", source)
         source = source.replace("@llvm.nvvm.barrier0", "@barrier").replace("@__nv_", "@")
         entries = [_entry(name, arity) for name, arity in self.arities.items()]
-        self._engine = engine.load("\n".join([source, _RUNTIME.replace("SHARED", str(shared)), *entries]))
+        self._engine = link(
+            object_code("\n".join([source, _RUNTIME.replace("SHARED", str(shared)), *entries]))
+        )
         self._grid = _GRID(self._engine.get_function_address("grid"))
 
     def run(self, name, blocks, threads, addresses):

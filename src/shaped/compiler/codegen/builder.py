@@ -283,6 +283,10 @@ class Function:
         self._stack.append(f"{name} = alloca {scalar}, i32 {count}, align 64")
         return IRValue(POINTER, name)
 
+    def reserve_dynamically(self, scalar: str, count: IRValue) -> IRValue:
+        """Room on the stack until the function returns."""
+        return self._emit(POINTER, f"alloca {scalar}, {count}")
+
     def offset(self, pointer: IRValue, scalar: str, index: Index) -> IRValue:
         """The address `index` elements on."""
         return (

@@ -2,16 +2,12 @@
 
 import math
 
-from shaped.compiler.cpu import arrays
-from shaped.compiler.cpu.executable import Executable
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of
 from shaped.compiler.ir.kernels import LoopKernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.sizes import ceil_divide, typical
 from shaped.core.threads import get_num_threads
-
-build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
 MOST_BANDS = 64
 DEPTH_SLACK = 16

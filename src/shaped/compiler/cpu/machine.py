@@ -53,3 +53,11 @@ def host() -> Machine:
         features["f16c"] = False
     cache = system.cache_bytes() or USUAL_CACHE_BYTES
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), cache)
+
+
+def target_machine(machine: Machine) -> llvm.TargetMachine:
+    # LLVM's other targets would take 10 MB more.
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)

@@ -2,14 +2,10 @@
 
 import math
 
-from shaped.compiler.cuda import arrays
-from shaped.compiler.cuda.executable import Executable
 from shaped.compiler.cuda.gemm import roles_of
 from shaped.compiler.cuda.grids import ENOUGH_THREADS, team_of
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Nest
-
-build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready
 
 # A second launch takes about as long as one thread does over this many terms.
 TERMS_PER_LAUNCH = 64

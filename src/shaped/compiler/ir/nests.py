@@ -7,18 +7,15 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from operator import mul
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from shaped.compiler.artifact import Role as Role
 from shaped.compiler.ir.instructions import Clip, Instruction, Load, Position, Product, Reduce, Store
 from shaped.core.sizes import Size, divides, growth, typical
 from shaped.dtypes import DType
 
 # Extents, strides and offsets may each be a dynamic `Size`.
 Sizes: TypeAlias = tuple[int, ...]
-
-# "input" is given with each call, "constant" seldom changes between calls, and "state" is a cell that the
-# program updates in place. Each thread has its own copy of "scratch".
-Role: TypeAlias = Literal["input", "constant", "state", "output", "temporary", "scratch"]
 
 
 class Border(NamedTuple):

@@ -1,0 +1,98 @@
+"""The worker threads of this process, and the entry into native code."""
+
+import ctypes
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+
+from shaped.core import system, threads
+from shaped.runtime.cpu.linking import provide
+from shaped.runtime.cpu.stored import fixed_code
+
+# Words of 8 bytes in a pair of cache lines, which some processors fetch together.
+LINE = 16
+
+
+class Pool(IntEnum):
+    """Words of the state that all threads share. Each thread's `Queue` follows."""
+
+    THREADS = 0
+    TAKEN = LINE + 2
+    STAGE = LINE
+    BASES = LINE + 1
+    UNFINISHED = 2 * LINE
+    FAULT = 2 * LINE + 1
+    QUEUES = 3 * LINE
+
+
+class Queue(IntEnum):
+    """`RANGE` has the next task in its low half, and the end in its high half."""
+
+    RANGE = 0
+    ASLEEP = 1
+    LOCK = 2
+    POOL = 3
+    THREAD = 4
+
+
+_WORD = ctypes.c_int64
+_calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+    ("PyMem_RawCalloc", ctypes.pythonapi)
+)
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
+    ("PyThread_start_new_thread", ctypes.pythonapi)
+)
+
+
+@cache
+def _entries() -> tuple[int, int]:
+    """The addresses of `run` and `work`. Their code is never freed: workers may outlive the interpreter."""
+    provide(ctypes.pythonapi, "PyThread_acquire_lock", "PyThread_release_lock")
+    provide(*system.yield_function())
+    engine = fixed_code("shaped.runtime.cpu.scheduler")
+    addresses = engine.get_function_address("run"), engine.get_function_address("work")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return addresses
+
+
+@cache
+def runner(is_brief: bool) -> Callable[[ctypes.c_void_p, tuple[object, ...]], bool]:
+    """`run(context, arrays)`, which lets go of the interpreter's lock unless it `is_brief`.
+
+    Getting the lock back from a busy thread takes milliseconds.
+    """
+    return (ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE)(
+        ctypes.c_bool, ctypes.c_void_p, ctypes.py_object
+    )(_entries()[0])
+
+
+@cache
+def pool_of(count: int) -> int:
+    """The address of a pool of that many threads, the caller among them. Its workers sleep when unused."""
+    size = Pool.QUEUES + count * LINE
+    address: int = -(-_calloc(size + LINE, 8) // (8 * LINE)) * (8 * LINE)
+    words = (_WORD * size).from_address(address)
+    words[Pool.THREADS] = count
+    for thread in range(1, count):
+        queue, lock = Pool.QUEUES + thread * LINE, _new_lock()
+        _acquire(lock, 1)
+        words[queue + Queue.LOCK], words[queue + Queue.POOL], words[queue + Queue.THREAD] = (
+            lock,
+            address,
+            thread,
+        )
+        # If the system refuses a thread, the others take its tasks.
+        _start_thread(_entries()[1], address + 8 * queue)
+    return address
+
+
+def _forget_threads() -> None:
+    pool_of.cache_clear()
+    threads.renew()
+
+
+system.at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,8 @@
+"""The GPU's side of `shaped.runtime.interface.Runtime`."""
+
+from shaped.runtime.cuda import arrays
+from shaped.runtime.cuda.executable import Executable
+
+HAS_LOOPS = False
+
+build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready

@@ -1,0 +1,73 @@
+"""What `jit` needs of a device to run a graph there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+
+from shaped.compiler.artifact import Source
+from shaped.core.device import Array, Device
+from shaped.core.signature import Signature
+from shaped.graph.nodes import Graph
+
+if TYPE_CHECKING:
+    from shaped.compiler.ir.kernels import Action
+
+# Runs with the arrays of a call's inputs, then outputs. It gives True, and changes no state, if a kernel
+# found that its eager op would raise.
+Launch: TypeAlias = Callable[..., bool]
+
+
+class Timing(NamedTuple):
+    """Actions that run as one, and the seconds that they take."""
+
+    actions: Sequence[Action]
+    seconds: float
+
+
+class Executable(Protocol):
+    """A compiled graph, which is bound to no memory."""
+
+    @property
+    def output_strides(self) -> Sequence[tuple[int, ...]]: ...
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory that all temporaries share."""
+
+    @property
+    def packs(self) -> bool:
+        """Whether `bind` keeps copies of constants, which must then never be updated in place."""
+
+    @property
+    def actions(self) -> Sequence[Action]: ...
+
+    def bind(self, arrays: Sequence[Array]) -> Launch:
+        """Fix the arrays of the graph's state and constants. The caller keeps them alive."""
+
+    def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
+        """Run several times, and time the parts."""
+
+
+class Runtime(Protocol):
+    """The module `device` in the package with the device's name."""
+
+    # Whether subgraphs run as native loops and branches.
+    HAS_LOOPS: bool
+
+    def build(self, graph: Graph, sources: Sequence[Source]) -> Executable: ...
+
+    def allocator(self, signature: Signature, strides: tuple[int, ...]) -> Callable[[], Array]:
+        """A function that makes uninitialised dense arrays; `strides` count elements."""
+
+    def is_ready(self, array: Array, private: bool) -> bool:
+        """Whether a cell's array is laid out as `allocator` would, row-major.
+
+        If `private`, also whether no other array shares its memory.
+        """
+
+
+def runtime_of(device: Device) -> Runtime:
+    runtime: Runtime = import_module(f"shaped.runtime.{device.name.partition(':')[0]}.device")
+    return runtime
