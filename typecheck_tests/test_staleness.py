@@ -112,7 +112,7 @@ def test_cached_runs_and_the_daemon_agree_with_cold_runs(tmp_path):
         assert agreed() == reports[-1]
 
         save(project / "user.py", "import shaped as sh\nsh.eye(2) @ sh.eye(3)\n")
-        rule = library / "shapes" / "rules" / "products.py"
+        rule = library / "functional" / "products.py"
         save(rule, rule.read_text().replace("inner sizes", "upgraded sizes"))
         shutil.rmtree(project / "cold")
         assert any("upgraded sizes" in line for line in agreed())

@@ -13,7 +13,7 @@ from shaped.compiler.passes.dead_stores import drop_dead_stores
 from shaped.compiler.passes.hoisting import hoist_small_work
 from shaped.compiler.passes.merging import merge_kernels
 from shaped.compiler.passes.splitting import split_reductions
-from shaped.ops.elementwise import NEG
+from shaped.functional.unary import NEG
 
 
 def buffers(*roles, size=8):

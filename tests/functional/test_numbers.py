@@ -11,8 +11,7 @@ import torch
 
 import shaped as sh
 from shaped.dtypes import INTEGERS
-from shaped.functional import custom
-from shaped.ops import elementwise
+from shaped.functional import custom, unary
 from shaped.shapes import rules
 
 NARROW = [dtype for dtype in INTEGERS if dtype.bits < 64]
@@ -198,9 +197,9 @@ def test_a_kernel_for_pow_runs(run, exponent):
 
 
 def test_two_primitives_cannot_share_a_name(monkeypatch):
-    monkeypatch.setattr(elementwise.EXP, "name", "log")
+    monkeypatch.setattr(unary.EXP, "name", "log")
     with pytest.raises(ValueError, match="two primitives are named 'log'"):
-        custom._by_name(elementwise)
+        custom._by_name(unary)
 
 
 @pytest.mark.parametrize(

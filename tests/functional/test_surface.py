@@ -2,12 +2,13 @@
 
 import inspect
 import pkgutil
-import re
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
 import shaped as sh
+from scripts import exports
 from shaped.shapes import rules
 
 NOT_OPS = {"from_dlpack", "register_kernel", "register_op", "seed"}
@@ -29,8 +30,9 @@ def test_the_ops_are_found():
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_an_op_has_a_rule_with_its_parameters(name):
-    assert parameters(getattr(rules, name.removeprefix("try_"))) == parameters(getattr(sh, name))
+def test_a_rule_reads_only_parameters_of_its_op(name):
+    read = inspect.signature(getattr(rules, name)._rule).parameters
+    assert set(read) <= set(inspect.signature(getattr(sh, name)).parameters)
 
 
 def test_an_op_that_takes_a_tensor_first_is_a_method():
@@ -66,6 +68,13 @@ def test_an_op_refuses_what_is_not_a_tensor_by_its_name(name):
             raise result
 
 
-def test_the_manual_lists_every_op():
-    manual = (Path(__file__).parents[2] / "docs" / "ops.md").read_text().partition("## The ops")[2]
-    assert set(OPS) - set(re.findall(r"\w+", manual.partition("\n## ")[0])) == set()
+def test_the_lists_of_ops_are_current():
+    stale = [path.name for path, text in exports.generated().items() if path.read_text() != text]
+    assert stale == [], "run python scripts/exports.py"
+
+
+def test_the_checker_gets_the_same_rules_without_numpy():
+    listing = "[str(inspect.signature(getattr(rules, name))) for name in rules.__all__]"
+    code = f"import inspect, sys; from shaped.shapes import rules; print({listing}, 'numpy' in sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed == f"{eval(listing)} False\n"

@@ -20,8 +20,9 @@ def _parameters(rule: Callable[..., Any]) -> tuple[list[inspect.Parameter], dict
     return [each for each in named.values() if each.kind < each.KEYWORD_ONLY], named
 
 
+@cache
 def gives_tensor(rule: Callable[..., Any]) -> bool:
-    return rule.__annotations__.get("return") in (TensorType, "TensorType")
+    return inspect.signature(rule).return_annotation in (TensorType, "TensorType")
 
 
 def fitted(

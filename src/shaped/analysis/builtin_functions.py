@@ -37,7 +37,7 @@ from shaped.analysis.values import (
     undecided,
 )
 from shaped.shapes.dims import DYNAMIC, Dim
-from shaped.shapes.rules.creation import count_steps
+from shaped.shapes.scalars import count_steps
 
 
 def _length(m: Machine, value: Value) -> Value:

@@ -18,7 +18,7 @@ from shaped.analysis.values import (
     is_dim,
 )
 from shaped.shapes.dims import DYNAMIC, Dim, differ
-from shaped.shapes.rules.gradient import require_loss
+from shaped.shapes.requirements import require_loss
 from shaped.shapes.solving import UNKNOWN_RANK, show_pattern
 from shaped.shapes.types import TensorType
 from shaped.shapes.windows import per_axis

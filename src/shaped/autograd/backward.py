@@ -19,7 +19,7 @@ from shaped.dtypes import f16, gradient_dtype
 from shaped.errors import DTypeError, GradientError, ShapeError
 from shaped.ops.elementwise import cast
 from shaped.ops.reduction import sum_to
-from shaped.shapes.rules import gradient as rule
+from shaped.shapes import requirements
 
 
 def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
@@ -67,7 +67,7 @@ def require_loss(loss: AnyTensor, call: str) -> None:
     """Refuse anything but a rank-0 float tensor."""
     if not isinstance(loss, Value):
         raise TypeError(f"cannot call {call} on {type(loss).__name__}: it needs a rank-0 tensor")
-    rule.require_loss(call, loss._signature)
+    requirements.require_loss(call, loss._signature)
 
 
 def propagate(

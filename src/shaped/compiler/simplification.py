@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 from shaped.core.signature import signature
 from shaped.core.sizes import typical
+from shaped.functional.arithmetic import ADD
 from shaped.graph.nodes import Node
 from shaped.ops.contraction import CONTRACT
-from shaped.ops.elementwise import ADD
 from shaped.ops.views import CONCAT, resized
 
 FEWEST_STACKED = 3

@@ -9,7 +9,7 @@ import numpy as np
 from shaped.core.scalar import TracedFloat
 from shaped.core.value import Value
 from shaped.dtypes import DType
-from shaped.shapes import rules
+from shaped.shapes.rules import shape_rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -19,13 +19,16 @@ VERDICTS_PER_OP = 512
 _OWN_KEYS = frozenset({int, str, type(None), type(...), type(DType)})
 
 
-def checked(function: F) -> F:
-    """Check each call with the rule of the same name in `shaped.shapes.rules`, once per signature.
+def checked(rule: Callable[..., Any]) -> Callable[[F], F]:
+    """Make a function a public op, and check each call with `rule`, once per signature.
 
     The function gets Python numbers in place of NumPy's scalars.
     """
-    rule = getattr(rules, function.__name__)
-    rule.__qualname__ = function.__name__  # Python names it when an argument is missing or unknown.
+    return lambda function: _checking(shape_rule(rule)(function))
+
+
+def _checking(function: F) -> F:
+    rule = vars(function)["shape_rule"]
     accepted: set[object] = set()
 
     @wraps(function)

@@ -21,11 +21,13 @@ from shaped.distributed import world
 from shaped.distributed.exchanges import ALL_REDUCE, row_share
 from shaped.dtypes import f64
 from shaped.errors import GradientError
+from shaped.functional.arithmetic import ADD, DIV, MUL, SUB
+from shaped.functional.unary import NEG
 from shaped.graph.nodes import Literal
 from shaped.jitted.compiled import Compiled
 from shaped.nn.cells import current
 from shaped.ops import views
-from shaped.ops.elementwise import ADD, CAST, DIV, MUL, NEG, SUB
+from shaped.ops.elementwise import CAST
 from shaped.ops.reduction import SUM
 
 # While gradients are taken for the ranks to average, it numbers the means, so that each meets its own twin.

@@ -7,14 +7,26 @@ from typing import TYPE_CHECKING, Literal
 
 from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
-from shaped.dtypes import largest_float
+from shaped.dtypes import FLOATS, NUMBERS, largest_float
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.functional.operands import as_tensor, in_full_precision, mapped
 from shaped.functional.reduction import excess_of_exponentials
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.chain_rule import times
-from shaped.ops.elementwise import RELU
+from shaped.ops.elementwise import mapping, unary_op
+from shaped.shapes.dims import Dim
+from shaped.shapes.requirements import (
+    Scalar,
+    one_axis,
+    require_alike,
+    require_choice,
+    require_number,
+    require_shape,
+    require_tensor,
+)
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -24,6 +36,17 @@ _CUBIC = 0.044715
 _STEEPNESS = 2 * math.sqrt(2 / math.pi)
 
 
+@fused()
+def _rectified(grad: AnyTensor, out: AnyTensor) -> AnyTensor:
+    return (out <= 0).where(0, grad)
+
+
+RELU = unary_op(
+    "relu", NUMBERS, lambda xp, x: xp.maximum(x, 0), lambda grad, out, x: _rectified(grad, out), slowness=4
+)
+
+
+@shape_rule(RELU.rule)
 def relu(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     """`max(x, 0)`.
 
@@ -38,7 +61,12 @@ def _leaky(x: AnyTensor, slope: AnyTensor) -> AnyTensor:
     return (x > 0).where(x, x * slope)
 
 
-@checked
+def _leaky_relu_rule(x: TensorType, negative_slope: Scalar) -> TensorType:
+    require_number("leaky_relu", negative_slope)
+    return require_tensor("leaky_relu", x, FLOATS)
+
+
+@checked(_leaky_relu_rule)
 def leaky_relu(x: Tensor[DT, *Dims], negative_slope: float = 0.01) -> Tensor[DT, *Dims]:
     """`x` where it is positive, and `negative_slope * x` elsewhere.
 
@@ -48,7 +76,14 @@ def leaky_relu(x: Tensor[DT, *Dims], negative_slope: float = 0.01) -> Tensor[DT,
     return _leaky(x, as_tensor("leaky_relu", negative_slope, x._signature))
 
 
-@checked
+def _prelu_rule(x: TensorType, weight: TensorType) -> TensorType:
+    require_alike("prelu", FLOATS, x, require_tensor("prelu", weight))
+    if weight.shape not in ((), (1,)):
+        require_shape("prelu", "the weight", weight, x.shape[1:2] or (1,), x)
+    return x
+
+
+@checked(_prelu_rule)
 def prelu(x: Tensor[DT, *Dims], weight: TensorOf[DT]) -> Tensor[DT, *Dims]:
     """`leaky_relu` with a learned slope: one in all, or one for each channel on axis 1.
 
@@ -81,7 +116,12 @@ def _gelu(x: AnyTensor, approximate: str) -> AnyTensor:
     return x * _gate(x, approximate)
 
 
-@checked
+def _gelu_rule(x: TensorType, approximate: str) -> TensorType:
+    require_choice("gelu", "approximate", approximate, "none", "tanh")
+    return require_tensor("gelu", x, FLOATS)
+
+
+@checked(_gelu_rule)
 def gelu(x: Tensor[DT, *Dims], approximate: Literal["none", "tanh"] = "none") -> Tensor[DT, *Dims]:
     """`x` times the normal distribution function of `x`, exact or in GPT-2's `tanh` form.
 
@@ -104,7 +144,7 @@ def _silu(x: AnyTensor) -> AnyTensor:
     return x * x.sigmoid()
 
 
-@checked
+@checked(mapping("silu", FLOATS))
 def silu(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     """`x * sigmoid(x)`.
 
@@ -120,7 +160,7 @@ def _softplus(x: AnyTensor) -> AnyTensor:
     return x.relu() + (-x.abs()).exp().log1p()
 
 
-@checked
+@checked(mapping("softplus", FLOATS))
 def softplus(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     """`log(1 + exp(x))`, without overflow.
 
@@ -149,7 +189,12 @@ def _softmax(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
     return powers * reduction.total(powers, axes, True).maximum(1).recip()
 
 
-@checked
+def _softmax_rule(x: TensorType, axis: Dim) -> TensorType:
+    one_axis("softmax", require_tensor("softmax", x, FLOATS), axis)
+    return x
+
+
+@checked(_softmax_rule)
 def softmax(x: Tensor[DT, *Dims], axis: int = -1) -> Tensor[DT, *Dims]:
     """`exp(x) / sum(exp(x))` along an axis. A row that is all `-inf` gives zeros.
 
@@ -174,7 +219,12 @@ def _log_softmax(x: AnyTensor, axes: tuple[int]) -> AnyTensor:
     return shifted - excess_of_exponentials(shifted, axes, True).maximum(0).log1p()
 
 
-@checked
+def _log_softmax_rule(x: TensorType, axis: Dim) -> TensorType:
+    one_axis("log_softmax", require_tensor("log_softmax", x, FLOATS), axis)
+    return x
+
+
+@checked(_log_softmax_rule)
 def log_softmax(x: Tensor[DT, *Dims], axis: int = -1) -> Tensor[DT, *Dims]:
     """`log(softmax(x))`, without underflow. A row that is all `-inf` stays so.
 

@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 
 from shaped.core.device import Device
 from shaped.dtypes import DType, Float, boolean, f32, i8, i16, i32, i64, u8, u16, u32, u64
+from shaped.shapes import dims, requirements, windows
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -32,3 +33,9 @@ Axes: TypeAlias = int | Sequence[int] | None
 PerAxis: TypeAlias = int | Sequence[int]
 Place: TypeAlias = Device | str | None
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+# The same arguments as a shape rule sees them: a tensor is its type, and a size may be symbolic.
+RuleShape: TypeAlias = dims.Dims
+RuleOperand: TypeAlias = requirements.Operand
+RuleAxes: TypeAlias = requirements.Axes
+RulePerAxis: TypeAlias = windows.PerAxis

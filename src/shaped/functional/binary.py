@@ -10,13 +10,15 @@ from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.value import AnyTensor, Value
+from shaped.dtypes import ALL
 from shaped.errors import DTypeError
 from shaped.functional import arithmetic
-from shaped.functional.annotations import DT, Operand, TensorOf
+from shaped.functional.annotations import DT, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor
 from shaped.ops.elementwise import plain_number
-from shaped.shapes import rules
-from shaped.shapes.requirements import require_choice, require_fit
+from shaped.shapes.broadcasting import combine
+from shaped.shapes.requirements import require_choice, require_fit, require_tensor
+from shaped.shapes.types import TensorType
 
 _NAMES = (
     "add",
@@ -35,7 +37,11 @@ _NAMES = (
 )
 
 
-@checked
+def _apply_binary_rule(x: TensorType, other: RuleOperand) -> TensorType:
+    return combine("apply_binary", ALL, require_tensor("apply_binary", x), other)
+
+
+@checked(_apply_binary_rule)
 def apply_binary(
     x: TensorOf[DT], other: Operand[DT], op: str | Callable[[AnyTensor, AnyTensor], AnyTensor]
 ) -> TensorOf[DT]:
@@ -49,7 +55,7 @@ def apply_binary(
         require_choice("apply_binary", "op", op, *_NAMES)
     function: Callable[..., AnyTensor] = op if callable(op) else getattr(arithmetic, op)
     second = as_tensor("apply_binary", other, x._signature)
-    result, wanted = function(x, second), rules.apply_binary(x._signature, second._signature, op)
+    result, wanted = function(x, second), _apply_binary_rule(x._signature, second._signature)
     if not isinstance(result, Value) or (result.dtype, result.shape) != (wanted.dtype, wanted.shape):
         given = f"{result.dtype} {result.shape}" if isinstance(result, Value) else type(result).__name__
         raise DTypeError(f"cannot call apply_binary: its op gave {given}, not {wanted.dtype} {wanted.shape}")
@@ -66,13 +72,17 @@ def _each_pair(xp: Any, x: Array, y: Array, function: Callable[[Any, Any], float
 
 _EACH_PAIR = Op(
     "apply_binaryf",
-    lambda x, y, function, dtype: rules.apply_binaryf(x, y, function),
+    lambda x, y, function, dtype: _apply_binaryf_rule(x, y),
     _each_pair,
     may_raise=lambda *_: True,
 )
 
 
-@checked
+def _apply_binaryf_rule(x: TensorType, other: RuleOperand) -> TensorType:
+    return combine("apply_binaryf", ALL, require_tensor("apply_binaryf", x), other)
+
+
+@checked(_apply_binaryf_rule)
 def apply_binaryf(x: TensorOf[DT], other: Operand[DT], function: Callable[[Any, Any], float]) -> TensorOf[DT]:
     """A Python function of two numbers, called for each pair of elements. It is slow, and has no gradient.
 

@@ -9,15 +9,30 @@ from shaped.core import ranks
 from shaped.core.checked import checked
 from shaped.core.native import NATIVE_FROM
 from shaped.core.value import AnyTensor
-from shaped.dtypes import f64, i64
+from shaped.dtypes import FLOATS, INTEGERS, NUMBERS, f64, i64
 from shaped.functional.activation import less_peak
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
-from shaped.functional.regression import reduced
+from shaped.functional.regression import paired, reduced, reduced_losses
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import cast, keep
+from shaped.shapes.broadcasting import require_stretch
+from shaped.shapes.dims import Dim, differ, merge, show
+from shaped.shapes.requirements import (
+    Scalar,
+    one_axis,
+    refusal,
+    require_alike,
+    require_fraction,
+    require_rank,
+    require_shape,
+    require_size,
+    require_tensor,
+    with_axis,
+)
+from shaped.shapes.types import TensorType
 
 SMALLEST_BATCH = 16
 
@@ -143,7 +158,38 @@ def _plain_entropy(x: AnyTensor, target: AnyTensor, ignored: int, reduction: str
 _any_entropy = fused()(_cross_entropy)
 
 
-@checked
+def _cross_entropy_rule(
+    x: TensorType,
+    target: TensorType,
+    weight: TensorType | None,
+    ignore_index: Dim,
+    reduction: str,
+    label_smoothing: Scalar,
+    axis: Dim | None,
+) -> TensorType:
+    call = "cross_entropy"
+    require_alike(call, FLOATS, x, weight)
+    require_rank(call, x, 1)
+    require_size(call, "ignore_index", ignore_index, None)
+    require_fraction(call, "label_smoothing", label_smoothing)
+    classes = min(1, len(x.shape) - 1) if axis is None else one_axis(call, x, axis)
+    if x.shape[classes] == 0:
+        raise refusal(call, "there are no classes", x)
+    if weight is not None:
+        require_shape(call, "weight", weight, (x.shape[classes],), x)
+    if require_tensor(call, target, NUMBERS).dtype not in INTEGERS:
+        if len(target.shape) == len(x.shape) - 1:
+            require_tensor(call, target, INTEGERS)
+        return reduced_losses(call, with_axis(paired(call, x, target), classes), reduction)
+    wanted = with_axis(x, classes).shape
+    if len(wanted) != len(target.shape) or any(map(differ, wanted, target.shape)):
+        advice = "; pass axis=-1 if they are last" if axis is None and len(x.shape) > 2 else ""
+        cause = f"with classes on axis {classes}, the labels must have shape {show(wanted)}{advice}"
+        raise refusal(call, cause, x, target)
+    return reduced_losses(call, TensorType(x.dtype, tuple(map(merge, wanted, target.shape))), reduction)
+
+
+@checked(_cross_entropy_rule)
 def cross_entropy(
     x: TensorOf[DT],
     target: TensorOf[Any],
@@ -188,7 +234,23 @@ def _binary(
     return reduced(losses if weight is None else _weighted(weight, losses), reduction)
 
 
-@checked
+def _binary_cross_entropy_with_logits_rule(
+    x: TensorType,
+    target: TensorType,
+    weight: TensorType | None,
+    reduction: str,
+    pos_weight: TensorType | None,
+) -> TensorType:
+    call = "binary_cross_entropy_with_logits"
+    losses = paired(call, x, target)
+    require_alike(call, FLOATS, x, weight, pos_weight)
+    for name, each in (("weight", weight), ("pos_weight", pos_weight)):
+        if each is not None:
+            require_stretch(call, name, each, losses.shape, x)
+    return reduced_losses(call, losses, reduction)
+
+
+@checked(_binary_cross_entropy_with_logits_rule)
 def binary_cross_entropy_with_logits(
     x: TensorOf[DT],
     target: TensorOf[DT],
@@ -217,7 +279,11 @@ def _divergence(x: AnyTensor, target: AnyTensor, reduction: str, log_target: boo
     return reduced(losses, reduction)
 
 
-@checked
+def _kl_div_rule(x: TensorType, target: TensorType, reduction: str) -> TensorType:
+    return reduced_losses("kl_div", paired("kl_div", x, target), reduction, "batchmean")
+
+
+@checked(_kl_div_rule)
 def kl_div(
     x: TensorOf[DT],
     target: TensorOf[DT],

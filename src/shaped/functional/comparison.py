@@ -12,22 +12,24 @@ from typing import TYPE_CHECKING, Any, overload
 
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
-from shaped.core.op import Op
+from shaped.core.op import Kernel, Op
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Value
-from shaped.dtypes import boolean, f16, f32, f64, integer_range
+from shaped.dtypes import ALL, boolean, f16, f32, f64, integer_range
 from shaped.errors import ShapeError
-from shaped.functional.annotations import DT, Dims, Operand, TensorOf
+from shaped.functional.annotations import DT, Dims, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import attempted, signature_of
 from shaped.graph.composite import fused
 from shaped.ops import views
-from shaped.ops.elementwise import EQ, GE, GT, LE, LT, NE, cast, plain_number, scalar_like
+from shaped.ops.elementwise import cast, elementwise_op, plain_number, scalar_like
+from shaped.shapes.broadcasting import combine
+from shaped.shapes.dims import Symbolic
 from shaped.shapes.requirements import require_number
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
-
-_MIRRORED = {EQ: EQ, NE: NE, GT: LT, LT: GT, GE: LE, LE: GE}
 
 
 def _compared(op: Op, x: Any, other: Any) -> AnyTensor:
@@ -57,12 +59,25 @@ def _with_f16(x: AnyTensor, number: AnyTensor, op: Op) -> AnyTensor:
     return apply(op, (cast(x, f32), ((rounded == 0) | rounded.isinf()).where(cast(number, f32), rounded)))
 
 
+def _comparison(call: str, kernel: Kernel) -> Op:
+    def rule(x: RuleOperand, other: RuleOperand) -> TensorType:
+        # A number need not fit the dtype to be compared with it.
+        operands = (0 if isinstance(each, int | float | Symbolic) else each for each in (x, other))
+        return TensorType(boolean, combine(call, ALL, *operands).shape)
+
+    return elementwise_op(call, rule, kernel)
+
+
+EQ = _comparison("eq", lambda xp, x, y: x == y)
+
+
 @overload
 def eq(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
 @overload
 def eq(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
 @overload
 def eq(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+@shape_rule(EQ.rule)
 def eq(x: Any, other: Any) -> Any:
     """`x == other`.
 
@@ -72,12 +87,16 @@ def eq(x: Any, other: Any) -> Any:
     return _compared(EQ, x, other)
 
 
+NE = _comparison("ne", lambda xp, x, y: x != y)
+
+
 @overload
 def ne(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
 @overload
 def ne(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
 @overload
 def ne(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+@shape_rule(NE.rule)
 def ne(x: Any, other: Any) -> Any:
     """`x != other`.
 
@@ -87,12 +106,16 @@ def ne(x: Any, other: Any) -> Any:
     return _compared(NE, x, other)
 
 
+GT = _comparison("gt", lambda xp, x, y: x > y)
+
+
 @overload
 def gt(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
 @overload
 def gt(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
 @overload
 def gt(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+@shape_rule(GT.rule)
 def gt(x: Any, other: Any) -> Any:
     """`x > other`.
 
@@ -102,12 +125,16 @@ def gt(x: Any, other: Any) -> Any:
     return _compared(GT, x, other)
 
 
+GE = _comparison("ge", lambda xp, x, y: x >= y)
+
+
 @overload
 def ge(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
 @overload
 def ge(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
 @overload
 def ge(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+@shape_rule(GE.rule)
 def ge(x: Any, other: Any) -> Any:
     """`x >= other`.
 
@@ -117,12 +144,16 @@ def ge(x: Any, other: Any) -> Any:
     return _compared(GE, x, other)
 
 
+LT = _comparison("lt", lambda xp, x, y: x < y)
+
+
 @overload
 def lt(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
 @overload
 def lt(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
 @overload
 def lt(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+@shape_rule(LT.rule)
 def lt(x: Any, other: Any) -> Any:
     """`x < other`.
 
@@ -132,12 +163,16 @@ def lt(x: Any, other: Any) -> Any:
     return _compared(LT, x, other)
 
 
+LE = _comparison("le", lambda xp, x, y: x <= y)
+
+
 @overload
 def le(x: Tensor[DT, *Dims], other: Tensor[DT, *Dims] | float) -> Tensor[boolean, *Dims]: ...
 @overload
 def le(x: TensorOf[DT], other: TensorOf[DT]) -> TensorOf[boolean]: ...
 @overload
 def le(x: float, other: Tensor[DT, *Dims]) -> Tensor[boolean, *Dims]: ...
+@shape_rule(LE.rule)
 def le(x: Any, other: Any) -> Any:
     """`x <= other`.
 
@@ -147,31 +182,40 @@ def le(x: Any, other: Any) -> Any:
     return _compared(LE, x, other)
 
 
+_MIRRORED = {EQ: EQ, NE: NE, GT: LT, LT: GT, GE: LE, LE: GE}
+
+
+@shape_rule(EQ.rule)
 def try_eq(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`eq`, which returns its `ShapeError` instead of raising it."""
     return attempted(eq, x, other)
 
 
+@shape_rule(NE.rule)
 def try_ne(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`ne`, which returns its `ShapeError` instead of raising it."""
     return attempted(ne, x, other)
 
 
+@shape_rule(GT.rule)
 def try_gt(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`gt`, which returns its `ShapeError` instead of raising it."""
     return attempted(gt, x, other)
 
 
+@shape_rule(GE.rule)
 def try_ge(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`ge`, which returns its `ShapeError` instead of raising it."""
     return attempted(ge, x, other)
 
 
+@shape_rule(LT.rule)
 def try_lt(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`lt`, which returns its `ShapeError` instead of raising it."""
     return attempted(lt, x, other)
 
 
+@shape_rule(LE.rule)
 def try_le(x: TensorOf[DT], other: Operand[DT]) -> TensorOf[boolean] | ShapeError:
     """`le`, which returns its `ShapeError` instead of raising it."""
     return attempted(le, x, other)

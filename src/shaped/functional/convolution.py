@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
-from shaped.functional.annotations import DT, PerAxis, TensorOf
+from shaped.dtypes import FLOATS
+from shaped.functional.annotations import DT, PerAxis, RulePerAxis, TensorOf
 from shaped.functional.operands import each_axis
 from shaped.ops import convolution, views
 from shaped.ops.convolution import Geometry
+from shaped.shapes.dims import Dim, differ
+from shaped.shapes.requirements import (
+    below,
+    refusal,
+    require_alike,
+    require_choice,
+    require_rank,
+    require_shape,
+    require_size,
+    require_tensor,
+)
+from shaped.shapes.types import TensorType
+from shaped.shapes.windows import per_axis, span, window_count
 
 
 def _batched(x: AnyTensor, weight: AnyTensor) -> AnyTensor:
@@ -62,7 +77,59 @@ def _transposed(
     return _finished(convolution.conv_transpose(_batched(x, weight), weight, space, geometry), bias, x.ndim)
 
 
-@checked
+def _channels(
+    call: str,
+    rank: int,
+    x: TensorType,
+    weight: TensorType,
+    bias: TensorType | None,
+    groups: Dim,
+    transposed: bool,
+) -> Dim:
+    """The number of output channels."""
+    require_alike(call, FLOATS, x, require_tensor(call, weight), bias)
+    require_rank(call, x, rank + 1, rank + 2)
+    if len(weight.shape) != rank + 2 or 0 in weight.shape:
+        raise refusal(call, f"the weight needs {rank + 2} axes, none of them empty", x, weight)
+    whole, shared = weight.shape[0], weight.shape[1] * require_size(call, "groups", groups, 1)
+    if differ(whole // groups * groups, whole):
+        raise refusal(call, f"the weight's {whole} channels do not divide into {groups} groups", x, weight)
+    inputs, outputs = (whole, shared) if transposed else (shared, whole)
+    if differ(x.shape[-rank - 1], inputs):
+        raise refusal(call, f"the input has {x.shape[-rank - 1]} channels, and the weight takes {inputs}", x)
+    return outputs if bias is None else require_shape(call, "the bias", bias, (outputs,), x)[0]
+
+
+def _convolving(call: str, rank: int) -> Callable[..., TensorType]:
+    def rule(
+        x: TensorType,
+        weight: TensorType,
+        bias: TensorType | None,
+        stride: RulePerAxis,
+        padding: RulePerAxis | str,
+        dilation: RulePerAxis,
+        groups: Dim,
+    ) -> TensorType:
+        lead = (_channels(call, rank, x, weight, bias, groups, False),)
+        strides, dilations = (
+            per_axis(call, "stride", stride, rank),
+            per_axis(call, "dilation", dilation, rank),
+        )
+        if isinstance(padding, str):
+            require_choice(call, "padding", padding, "same", "valid")
+        space = x.shape[-rank:]
+        if padding != "same":
+            paddings = per_axis(call, "padding", 0 if padding == "valid" else padding, rank, 0)
+            steps = zip(space, map(span, weight.shape[2:], dilations), strides, paddings, strict=True)
+            space = tuple(window_count(call, x, *each) for each in steps)
+        elif any(differ(each, 1) for each in strides) or 0 in space:
+            raise refusal(call, "padding='same' needs a stride of 1, and no empty spatial axis", x)
+        return TensorType(x.dtype, (*x.shape[: -rank - 1], *lead, *space))
+
+    return rule
+
+
+@checked(_convolving("conv1d", 1))
 def conv1d(
     x: TensorOf[DT],
     weight: TensorOf[DT],
@@ -82,7 +149,38 @@ def conv1d(
     return _convolved(x, weight, bias, stride, padding, dilation, groups)
 
 
-@checked
+def _transposing(call: str, rank: int) -> Callable[..., TensorType]:
+    def rule(
+        x: TensorType,
+        weight: TensorType,
+        bias: TensorType | None,
+        stride: RulePerAxis,
+        padding: RulePerAxis,
+        output_padding: RulePerAxis,
+        groups: Dim,
+        dilation: RulePerAxis,
+    ) -> TensorType:
+        shape = [_channels(call, rank, x, weight, bias, groups, True)]
+        for size, kernel, step, cut, extra, gap in zip(
+            x.shape[-rank:],
+            weight.shape[2:],
+            per_axis(call, "stride", stride, rank),
+            per_axis(call, "padding", padding, rank, 0),
+            per_axis(call, "output_padding", output_padding, rank, 0),
+            per_axis(call, "dilation", dilation, rank),
+            strict=True,
+        ):
+            if below(step - 1, extra) and below(gap - 1, extra):
+                raise refusal(call, f"output_padding {extra} must be less than the stride or the dilation", x)
+            shape.append((size - 1) * step - 2 * cut + span(kernel, gap) + extra)
+            if size == 0 or below(shape[-1], 1):
+                raise refusal(call, f"nothing is left of an axis of size {size} with padding {cut}", x)
+        return TensorType(x.dtype, (*x.shape[: -rank - 1], *shape))
+
+    return rule
+
+
+@checked(_transposing("conv_transpose1d", 1))
 def conv_transpose1d(
     x: TensorOf[DT],
     weight: TensorOf[DT],
@@ -103,7 +201,7 @@ def conv_transpose1d(
     return _transposed(x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
-@checked
+@checked(_convolving("conv2d", 2))
 def conv2d(
     x: TensorOf[DT],
     weight: TensorOf[DT],
@@ -123,7 +221,7 @@ def conv2d(
     return _convolved(x, weight, bias, stride, padding, dilation, groups)
 
 
-@checked
+@checked(_transposing("conv_transpose2d", 2))
 def conv_transpose2d(
     x: TensorOf[DT],
     weight: TensorOf[DT],

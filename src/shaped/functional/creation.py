@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +14,30 @@ from shaped.core.device import Device, resolve
 from shaped.core.escapes import admit
 from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Record, Value, wrap
-from shaped.dtypes import DType, f32, f64, i64, u64
-from shaped.functional.annotations import DT, Dims, F32ByDefault, Inferred, Place, TensorOf
+from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, f32, f64, i64, u64
+from shaped.errors import DTypeError, ShapeError
+from shaped.functional.annotations import DT, Dims, F32ByDefault, Inferred, Place, RuleShape, TensorOf
 from shaped.functional.exchange import to
 from shaped.functional.joining import stack
 from shaped.functional.layout import diagonals
 from shaped.ops import views
 from shaped.ops.elementwise import cast, scalar_like
-from shaped.shapes import rules
-from shaped.shapes.requirements import require_dtype
-from shaped.shapes.rules.creation import count_steps, created, default_dtype
+from shaped.shapes.dims import Dim, Symbolic, Undecided, differ, show
+from shaped.shapes.requirements import (
+    Allowed,
+    Scalar,
+    refusal,
+    require_alike,
+    require_dtype,
+    require_fit,
+    require_number,
+    require_size,
+    require_sizes,
+    require_tensor,
+)
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.scalars import count_steps, default_dtype
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -33,6 +48,49 @@ def leaf(x: AnyTensor, requires_grad: bool) -> AnyTensor:
     return wrap(x._data, x._signature, Record()) if requires_grad else x
 
 
+Chosen = type[DType] | None
+
+
+def _nesting(data: object, leaves: list[object]) -> RuleShape:
+    if isinstance(data, int | float | Symbolic | TensorType):
+        leaves.append(data)
+        return data.shape if isinstance(data, TensorType) else ()
+    if not isinstance(data, list | tuple):
+        raise Undecided("the data is not written out")
+    first, *others = [_nesting(each, leaves) for each in data] or [()]
+    for other in others:
+        if len(other) != len(first) or any(map(differ, other, first)):
+            raise ShapeError(f"cannot make a tensor of ragged data: {show(first)} beside {show(other)}")
+    return (len(data), *first)
+
+
+def created(
+    call: str, shape: object, dtype: Chosen, requires_grad: bool, allowed: Allowed = ALL
+) -> TensorType:
+    """The type of a new tensor, f32 unless told otherwise."""
+    sizes = require_sizes(call, shape)
+    chosen = f32 if dtype is None else require_dtype(call, dtype, allowed)
+    if requires_grad and chosen.kind != "float":
+        raise DTypeError(f"cannot call {call} with requires_grad for {chosen}: only floats have gradients")
+    return TensorType(chosen, sizes)
+
+
+def _tensor_rule(data: object, dtype: Chosen, requires_grad: bool) -> TensorType:
+    if isinstance(data, TensorType):
+        return created("tensor", data.shape, data.dtype if dtype is None else dtype, requires_grad)
+    leaves: list[object] = []
+    shape = _nesting(data, leaves)
+    if dtype is None:
+        tensors = [each for each in leaves if isinstance(each, TensorType)]
+        dtype = require_alike("tensor", ALL, *tensors) if tensors else default_dtype(*leaves)
+    made = created("tensor", shape, dtype, requires_grad)
+    for each in leaves:
+        if not isinstance(each, TensorType):
+            require_fit("tensor", each, made.dtype)
+    return made
+
+
+@shape_rule(_tensor_rule)
 def tensor(
     data: object, dtype: type[Inferred] | None = None, *, requires_grad: bool = False, device: Place = None
 ) -> TensorOf[Inferred]:
@@ -64,7 +122,7 @@ def tensor(
     return leaf(made, requires_grad)
 
 
-_stacked_type = planned(rules.tensor)
+_stacked_type = planned(lambda data, dtype: _tensor_rule(data, dtype, False))
 
 
 def _with_tensors(data: Any, device: Device) -> Any:
@@ -88,7 +146,11 @@ def _filled(call: str, shape: Sequence[int], value: float, dtype: type[DType], d
     return views.broadcast(scalar_like(call, value, signature(dtype, (), resolve(device))), tuple(shape))
 
 
-@checked
+def _zeros_rule(shape: RuleShape, dtype: Chosen, requires_grad: bool) -> TensorType:
+    return created("zeros", shape, dtype, requires_grad)
+
+
+@checked(_zeros_rule)
 def zeros(
     shape: Sequence[int],
     dtype: type[F32ByDefault] | None = None,
@@ -104,7 +166,11 @@ def zeros(
     return leaf(_filled("zeros", shape, 0, dtype or f32, device), requires_grad)
 
 
-@checked
+def _ones_rule(shape: RuleShape, dtype: Chosen, requires_grad: bool) -> TensorType:
+    return created("ones", shape, dtype, requires_grad)
+
+
+@checked(_ones_rule)
 def ones(
     shape: Sequence[int],
     dtype: type[F32ByDefault] | None = None,
@@ -120,7 +186,13 @@ def ones(
     return leaf(_filled("ones", shape, 1, dtype or f32, device), requires_grad)
 
 
-@checked
+def _full_rule(shape: RuleShape, value: Scalar, dtype: Chosen, requires_grad: bool) -> TensorType:
+    made = created("full", shape, default_dtype(value) if dtype is None else dtype, requires_grad)
+    require_fit("full", value, made.dtype)
+    return made
+
+
+@checked(_full_rule)
 def full(
     shape: Sequence[int],
     value: float,
@@ -137,7 +209,11 @@ def full(
     return leaf(_filled("full", shape, value, dtype or default_dtype(value), device), requires_grad)
 
 
-@checked
+def _zeros_like_rule(x: TensorType) -> TensorType:
+    return require_tensor("zeros_like", x)
+
+
+@checked(_zeros_like_rule)
 def zeros_like(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     """Zeros with the dtype, shape and device of `x`.
 
@@ -147,7 +223,11 @@ def zeros_like(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     return views.filled(x, 0, x._signature.shape)
 
 
-@checked
+def _ones_like_rule(x: TensorType) -> TensorType:
+    return require_tensor("ones_like", x)
+
+
+@checked(_ones_like_rule)
 def ones_like(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     """Ones with the dtype, shape and device of `x`.
 
@@ -157,7 +237,12 @@ def ones_like(x: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
     return views.filled(x, 1, x._signature.shape)
 
 
-@checked
+def _full_like_rule(x: TensorType, value: Scalar) -> TensorType:
+    require_fit("full_like", value, require_tensor("full_like", x).dtype)
+    return x
+
+
+@checked(_full_like_rule)
 def full_like(x: Tensor[DT, *Dims], value: float) -> Tensor[DT, *Dims]:
     """One value with the dtype, shape and device of `x`.
 
@@ -167,7 +252,29 @@ def full_like(x: Tensor[DT, *Dims], value: float) -> Tensor[DT, *Dims]:
     return _filled("full_like", x._signature.shape, value, x.dtype, x.device)
 
 
-@checked
+def _arange_rule(
+    start: Scalar, stop: Scalar | None, step: Scalar, dtype: Chosen, requires_grad: bool
+) -> TensorType:
+    if stop is None:
+        start, stop = 0, start
+    for value in (start, stop, step):
+        require_number("arange", value)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise refusal("arange", f"{value} is not finite")
+    if step == 0:
+        raise refusal("arange", "the step is 0")
+    count = count_steps(start, stop, step)
+    chosen = default_dtype(start, stop, step) if dtype is None else dtype
+    made = created("arange", (count,), chosen, requires_grad, NUMBERS)
+    if count and not (
+        isinstance(start, Symbolic) or isinstance(step, Symbolic) or isinstance(count, Symbolic)
+    ):
+        for position in (0, min(1, count - 1), count - 1):
+            require_fit("arange", start + position * step, made.dtype)
+    return made
+
+
+@checked(_arange_rule)
 def arange(
     start: float,
     stop: float | None = None,
@@ -196,7 +303,13 @@ def arange(
     return leaf(cast(values, chosen), requires_grad)
 
 
-@checked
+def _linspace_rule(start: Scalar, stop: Scalar, steps: Dim, dtype: Chosen, requires_grad: bool) -> TensorType:
+    require_number("linspace", start)
+    require_number("linspace", stop)
+    return created("linspace", (require_size("linspace", "steps", steps),), dtype, requires_grad, FLOATS)
+
+
+@checked(_linspace_rule)
 def linspace(
     start: float,
     stop: float,
@@ -217,7 +330,11 @@ def linspace(
     return leaf(cast(values, dtype or f32), requires_grad)
 
 
-@checked
+def _eye_rule(rows: Dim, columns: Dim | None, dtype: Chosen, requires_grad: bool) -> TensorType:
+    return created("eye", (rows, rows if columns is None else columns), dtype, requires_grad)
+
+
+@checked(_eye_rule)
 def eye(
     rows: int,
     columns: int | None = None,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +19,7 @@ from shaped.core.value import AnyTensor, Value
 from shaped.errors import ShapeError
 from shaped.ops import chain_rule, contraction, elementwise, indexing, reduction, views
 from shaped.ops.elementwise import plain_number
+from shaped.shapes.catalog import FAMILIES
 from shaped.shapes.requirements import require_dtype, require_sizes
 from shaped.shapes.types import TensorType
 
@@ -30,7 +33,10 @@ def _by_name(*modules: ModuleType) -> dict[str, Op]:
     return named
 
 
-_PRIMITIVES = _by_name(chain_rule, contraction, elementwise, indexing, reduction, views)
+@cache
+def _primitives() -> dict[str, Op]:
+    families = [import_module(f"shaped.functional.{family}") for family in FAMILIES]
+    return _by_name(chain_rule, contraction, elementwise, indexing, reduction, views, *families)
 
 
 class CustomOp:
@@ -104,9 +110,11 @@ def register_kernel(op: str | CustomOp, kernel: Kernel, *, suits: Callable[..., 
     [0, 1, 4, 9]
     >>> undo()
     """
-    if not isinstance(op, CustomOp) and op not in _PRIMITIVES:
-        raise ValueError(f"cannot register a kernel for {op!r}: the primitives are {', '.join(_PRIMITIVES)}")
-    target = op.op if isinstance(op, CustomOp) else _PRIMITIVES[op]
+    if not isinstance(op, CustomOp) and op not in _primitives():
+        raise ValueError(
+            f"cannot register a kernel for {op!r}: the primitives are {', '.join(_primitives())}"
+        )
+    target = op.op if isinstance(op, CustomOp) else _primitives()[op]
     entry = (suits, _guarded(target, kernel))
     target.set_alternatives([*target.alternatives, entry])
 

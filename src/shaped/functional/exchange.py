@@ -20,7 +20,9 @@ from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, Place, TensorOf
 from shaped.functional.operands import signature_of
 from shaped.ops.transfer import move
-from shaped.shapes.rules.exchange import require_single
+from shaped.shapes.requirements import require_single, require_tensor
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -29,6 +31,11 @@ if TYPE_CHECKING:
 _DLPACK_CUDA = (2, 13)
 
 
+def _to_rule(x: TensorType) -> TensorType:
+    return require_tensor("to", x)
+
+
+@shape_rule(_to_rule)
 def to(x: Tensor[DT, *Dims], device: Place) -> Tensor[DT, *Dims]:
     """`x` on a device. The gradient comes back to the device that `x` is on.
 

@@ -5,19 +5,43 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shaped.core.checked import checked
-from shaped.dtypes import DType, i64
+from shaped.core.value import AnyTensor
+from shaped.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType, i64
 from shaped.functional import subscripts
 from shaped.functional.annotations import DT, Dims, I64ByDefault, TensorOf
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast
+from shaped.shapes import rules
+from shaped.shapes.dims import Dim, differ
+from shaped.shapes.requirements import (
+    below,
+    one_axis,
+    refusal,
+    require_alike,
+    require_dtype,
+    require_rank,
+    require_shape,
+    require_size,
+    require_tensor,
+    with_axis,
+)
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
-    from shaped.core.value import AnyTensor
     from shaped.tensors import Tensor
 
 
-@checked
+def _select_rule(x: TensorType, axis: Dim, index: Dim | TensorType) -> TensorType:
+    position = one_axis("select", require_tensor("select", x), axis)
+    if isinstance(index, TensorType):
+        require_tensor("select", index, INTEGERS)
+    else:
+        require_size("select", "the index", index, None)
+    return rules.index(x, (*[slice(None)] * position, index))
+
+
+@checked(_select_rule)
 def select(x: TensorOf[DT], axis: int, index: int | TensorOf[Any]) -> TensorOf[DT]:
     """`x` indexed on one axis: an int removes the axis, and a tensor's shape takes its place.
 
@@ -27,7 +51,21 @@ def select(x: TensorOf[DT], axis: int, index: int | TensorOf[Any]) -> TensorOf[D
     return subscripts.index(x, (*[slice(None)] * (axis % x.ndim), index))
 
 
-@checked
+def _along(call: str, x: TensorType, axis: Dim, index: TensorType) -> TensorType:
+    position = one_axis(call, require_tensor(call, x), axis)
+    if len(require_tensor(call, index, INTEGERS).shape) != len(x.shape):
+        raise refusal(call, "the index needs the rank of the tensor", x, index)
+    for other, (size, given) in enumerate(zip(x.shape, index.shape, strict=True)):
+        if other != position and differ(size, given):
+            raise refusal(call, f"sizes {size} and {given} differ on axis {other}", x, index)
+    return with_axis(x, position, index.shape[position])
+
+
+def _gather_rule(x: TensorType, axis: Dim, index: TensorType) -> TensorType:
+    return _along("gather", x, axis, index)
+
+
+@checked(_gather_rule)
 def gather(x: TensorOf[DT], axis: int, index: TensorOf[Any]) -> TensorOf[DT]:
     """`out[i, j] = x[i, index[i, j]]` for axis 1. Off that axis, `index` has the sizes of `x`.
 
@@ -42,7 +80,13 @@ def _scattered(call: str, x: AnyTensor, axis: int, index: AnyTensor, values: Any
     return indexing.scatter(x, positions, values, axis % x.ndim, add=call == "scatter_add")
 
 
-@checked
+def _scatter_rule(x: TensorType, axis: Dim, index: TensorType, values: TensorType) -> TensorType:
+    require_alike("scatter", ALL, x, values)
+    require_shape("scatter", "values", values, _along("scatter", x, axis, index).shape, x)
+    return x
+
+
+@checked(_scatter_rule)
 def scatter(x: Tensor[DT, *Dims], axis: int, index: TensorOf[Any], values: TensorOf[DT]) -> Tensor[DT, *Dims]:
     """A copy of `x` with `out[i, index[i, j]] = values[i, j]` for axis 1. Of two writes, the last stays.
 
@@ -52,7 +96,13 @@ def scatter(x: Tensor[DT, *Dims], axis: int, index: TensorOf[Any], values: Tenso
     return _scattered("scatter", x, axis, index, values)
 
 
-@checked
+def _scatter_add_rule(x: TensorType, axis: Dim, index: TensorType, values: TensorType) -> TensorType:
+    require_alike("scatter_add", NUMBERS, x, values)
+    require_shape("scatter_add", "values", values, _along("scatter_add", x, axis, index).shape, x)
+    return x
+
+
+@checked(_scatter_add_rule)
 def scatter_add(
     x: Tensor[DT, *Dims], axis: int, index: TensorOf[Any], values: TensorOf[DT]
 ) -> Tensor[DT, *Dims]:
@@ -64,7 +114,12 @@ def scatter_add(
     return _scattered("scatter_add", x, axis, index, values)
 
 
-@checked
+def _one_hot_rule(x: TensorType, classes: Dim, dtype: type[DType] | None) -> TensorType:
+    shape = (*require_tensor("one_hot", x, INTEGERS).shape, require_size("one_hot", "classes", classes))
+    return TensorType(i64 if dtype is None else require_dtype("one_hot", dtype), shape)
+
+
+@checked(_one_hot_rule)
 def one_hot(x: TensorOf[DT], classes: int, dtype: type[I64ByDefault] | None = None) -> TensorOf[I64ByDefault]:
     """A new last axis of size `classes`, which is 1 at each label of `x` and 0 elsewhere.
 
@@ -80,7 +135,18 @@ def _one_hot(x: AnyTensor, classes: int, dtype: type[DType]) -> AnyTensor:
     return cast(labels == views.reshape(views.iota(classes, x.device), (1,) * x.ndim + (classes,)), dtype)
 
 
-@checked
+def _embedding_rule(x: TensorType, weight: TensorType, padding_idx: Dim | None) -> TensorType:
+    require_tensor("embedding", x, INTEGERS)
+    require_rank("embedding", require_tensor("embedding", weight, FLOATS), 2, 2)
+    rows, width = weight.shape
+    if padding_idx is not None:
+        require_size("embedding", "padding_idx", padding_idx, None)
+        if below(rows - 1, padding_idx) or below(padding_idx, -rows):
+            raise refusal("embedding", f"padding_idx {padding_idx} is not among its {rows} rows", weight)
+    return TensorType(weight.dtype, (*x.shape, width))
+
+
+@checked(_embedding_rule)
 def embedding(x: TensorOf[Any], weight: TensorOf[DT], padding_idx: int | None = None) -> TensorOf[DT]:
     """The rows of `weight` that `x` names: `(*x.shape, width)`. Row `padding_idx` gets no gradient.
 

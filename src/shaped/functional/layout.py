@@ -8,13 +8,29 @@ from typing import TYPE_CHECKING, Any, Literal
 from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.functional.annotations import DT, Axes, Dims, TensorOf
+from shaped.functional.annotations import DT, Axes, Dims, RuleAxes, RuleShape, TensorOf
 from shaped.functional.operands import sorted_axes
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.views import Sizes
-from shaped.shapes import rules
-from shaped.shapes.requirements import many_axes
+from shaped.shapes.broadcasting import require_stretch
+from shaped.shapes.dims import Dim
+from shaped.shapes.requirements import (
+    Scalar,
+    below,
+    many_axes,
+    one_axis,
+    refusal,
+    require_choice,
+    require_fit,
+    require_rank,
+    require_size,
+    require_sizes,
+    require_tensor,
+    with_axis,
+)
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -22,10 +38,18 @@ if TYPE_CHECKING:
 
 @planned
 def _order(x: Signature, *axes: int) -> Sizes:
-    rules.permute(x, *axes)
+    _permute_rule(x, *axes)
     return many_axes("permute", x, axes)
 
 
+def _permute_rule(x: TensorType, *axes: Dim) -> TensorType:
+    order = many_axes("permute", require_tensor("permute", x), axes)
+    if len(order) != len(x.shape):
+        raise refusal("permute", f"it needs {len(x.shape)} axes, not {len(order)}", x)
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in order))
+
+
+@shape_rule(_permute_rule)
 def permute(x: TensorOf[DT], *axes: int) -> TensorOf[DT]:
     """Axis `i` of the result is axis `axes[i]` of `x`.
 
@@ -37,12 +61,19 @@ def permute(x: TensorOf[DT], *axes: int) -> TensorOf[DT]:
 
 @planned
 def _swapped(x: Signature, first: int, second: int) -> Sizes:
-    rules.transpose(x, first, second)
+    _transpose_rule(x, first, second)
     order = list(range(len(x.shape)))
     order[first], order[second] = order[second], order[first]
     return tuple(order)
 
 
+def _transpose_rule(x: TensorType, first: Dim, second: Dim) -> TensorType:
+    require_tensor("transpose", x)
+    a, b = one_axis("transpose", x, first), one_axis("transpose", x, second)
+    return with_axis(with_axis(x, a, x.shape[b]), b, x.shape[a])
+
+
+@shape_rule(_transpose_rule)
 def transpose(x: TensorOf[DT], first: int = -2, second: int = -1) -> TensorOf[DT]:
     """`x` with two axes swapped, by default the last two.
 
@@ -52,7 +83,13 @@ def transpose(x: TensorOf[DT], first: int = -2, second: int = -1) -> TensorOf[DT
     return views.permute(x, _swapped(x, first, second))
 
 
-@checked
+def _broadcast_like_rule(x: TensorType, shape: RuleShape) -> TensorType:
+    target = require_sizes("broadcast_like", shape)
+    require_stretch("broadcast_like", "the shape", require_tensor("broadcast_like", x), target, x)
+    return TensorType(x.dtype, target)
+
+
+@checked(_broadcast_like_rule)
 def broadcast_like(x: TensorOf[DT], shape: Sequence[int]) -> TensorOf[DT]:
     """`x` repeated, without a copy, along new leading axes and along its axes of size 1.
 
@@ -62,7 +99,12 @@ def broadcast_like(x: TensorOf[DT], shape: Sequence[int]) -> TensorOf[DT]:
     return views.broadcast(x, tuple(shape))
 
 
-@checked
+def _flip_rule(x: TensorType, axis: RuleAxes) -> TensorType:
+    many_axes("flip", require_tensor("flip", x), axis)
+    return x
+
+
+@checked(_flip_rule)
 def flip(x: Tensor[DT, *Dims], axis: Axes = None) -> Tensor[DT, *Dims]:
     """The given axes, or all, reversed.
 
@@ -75,7 +117,18 @@ def flip(x: Tensor[DT, *Dims], axis: Axes = None) -> Tensor[DT, *Dims]:
     )
 
 
-@checked
+def _roll_rule(x: TensorType, shift: Dim | Sequence[Dim], axis: RuleAxes) -> TensorType:
+    require_tensor("roll", x)
+    shifts = shift if isinstance(shift, tuple | list) else [shift]
+    for each in shifts:
+        require_size("roll", "a shift", each, None)
+    count = 1 if axis is None else len(many_axes("roll", x, axis))
+    if len(shifts) != count:
+        raise refusal("roll", f"it needs one shift for each axis: {count}, not {len(shifts)}", x)
+    return x
+
+
+@checked(_roll_rule)
 def roll(x: Tensor[DT, *Dims], shift: int | Sequence[int], axis: Axes = None) -> Tensor[DT, *Dims]:
     """Elements moved forwards along each axis, or in the flattened tensor, and round from the end.
 
@@ -92,7 +145,15 @@ def roll(x: Tensor[DT, *Dims], shift: int | Sequence[int], axis: Axes = None) ->
     return views.reshape(rolled, x._signature.shape)
 
 
-@checked
+def _repeat_rule(x: TensorType, *counts: Dim) -> TensorType:
+    added = len(counts) - len(require_tensor("repeat", x).shape)
+    if added < 0:
+        raise refusal("repeat", f"it needs at least {len(x.shape)} counts, not {len(counts)}", x)
+    pairs = zip((1,) * added + x.shape, require_sizes("repeat", counts), strict=True)
+    return TensorType(x.dtype, tuple(size * count for size, count in pairs))
+
+
+@checked(_repeat_rule)
 def repeat(x: TensorOf[DT], *counts: int) -> TensorOf[DT]:
     """`x` tiled `counts[i]` times along each axis. Extra counts add leading axes.
 
@@ -105,7 +166,12 @@ def repeat(x: TensorOf[DT], *counts: int) -> TensorOf[DT]:
     return views.reshape(tiled, tuple(count * size for count, size in pairs))
 
 
-@checked
+def _repeat_interleave_rule(x: TensorType, count: Dim, axis: Dim) -> TensorType:
+    position = one_axis("repeat_interleave", require_tensor("repeat_interleave", x), axis)
+    return with_axis(x, position, x.shape[position] * require_size("repeat_interleave", "count", count))
+
+
+@checked(_repeat_interleave_rule)
 def repeat_interleave(x: TensorOf[DT], count: int, axis: int) -> TensorOf[DT]:
     """Each element repeated `count` times along an axis.
 
@@ -137,7 +203,27 @@ def _extended(x: AnyTensor, axis: int, before: int, after: int, mode: str) -> An
     return views.concat([edges[0], kept, edges[1]], axis)
 
 
-@checked
+def _pad_rule(x: TensorType, widths: RuleShape, mode: str, value: Scalar) -> TensorType:
+    require_fit("pad", value, require_tensor("pad", x).dtype)
+    require_choice("pad", "mode", mode, "constant", "reflect", "replicate", "circular")
+    widths = require_sizes("pad", widths, None)
+    if len(widths) % 2 or len(widths) > 2 * len(x.shape):
+        raise refusal("pad", f"{widths} is not a (before, after) pair for each of its last axes", x)
+    shape = list(x.shape)
+    for back, pair in enumerate(zip(widths[::2], widths[1::2], strict=True), start=1):
+        size = shape[-back]
+        kept = size + sum(width for width in pair if below(width, 0))
+        if below(kept, 0):
+            raise refusal("pad", f"{pair} crops more than the {size} elements of axis {-back}", x)
+        for width in pair:
+            needed = {"constant": 0, "replicate": 1, "circular": width, "reflect": width + 1}[mode]
+            if below(0, width) and below(size, needed):
+                raise refusal("pad", f"axis {-back} is too short for {mode} padding by {width}", x)
+        shape[-back] = size + pair[0] + pair[1]
+    return TensorType(x.dtype, tuple(shape))
+
+
+@checked(_pad_rule)
 def pad(
     x: TensorOf[DT],
     widths: Sequence[int],
@@ -173,7 +259,17 @@ def _triangle(x: AnyTensor, diagonal: int, lower: bool) -> AnyTensor:
     return (offsets <= diagonal if lower else offsets >= diagonal).where(x, 0)
 
 
-@checked
+def _triangle_type(call: str, x: TensorType, diagonal: Dim) -> TensorType:
+    require_rank(call, require_tensor(call, x), 2)
+    require_size(call, "diagonal", diagonal, None)
+    return x
+
+
+def _tril_rule(x: TensorType, diagonal: Dim) -> TensorType:
+    return _triangle_type("tril", x, diagonal)
+
+
+@checked(_tril_rule)
 def tril(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
     """The last two axes with zeros above a diagonal. Diagonals above the main one count from 1.
 
@@ -183,7 +279,11 @@ def tril(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
     return _triangle(x, diagonal, True)
 
 
-@checked
+def _triu_rule(x: TensorType, diagonal: Dim) -> TensorType:
+    return _triangle_type("triu", x, diagonal)
+
+
+@checked(_triu_rule)
 def triu(x: Tensor[DT, *Dims], diagonal: int = 0) -> Tensor[DT, *Dims]:
     """The last two axes with zeros below a diagonal.
 

@@ -11,14 +11,29 @@ from shaped.core.cell import Cell
 from shaped.core.checked import checked
 from shaped.core.modes import recording
 from shaped.core.value import AnyTensor
-from shaped.dtypes import accumulator, f64
+from shaped.dtypes import FLOATS, accumulator, f64
 from shaped.errors import DTypeError
-from shaped.functional.annotations import DT, Axes, Dims, TensorOf
+from shaped.functional.annotations import DT, Axes, Dims, RuleAxes, RulePerAxis, RuleShape, TensorOf
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.functional.reduction import average, safe_root
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.views import Sizes
+from shaped.shapes.dims import Dim, differ, product, show
+from shaped.shapes.requirements import (
+    Scalar,
+    many_axes,
+    refusal,
+    require_alike,
+    require_fraction,
+    require_number,
+    require_rank,
+    require_shape,
+    require_size,
+    require_sizes,
+    require_tensor,
+)
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -123,7 +138,37 @@ def _over_last(
     return _normed(x, weight, bias, x.shape[first:], _Norm(tuple(range(first, x.ndim)), float(eps), centred))
 
 
-@checked
+Optional = TensorType | None
+
+
+def _require_parameters(
+    call: str, x: TensorType, shape: RuleShape, eps: Scalar | None, **parameters: Optional
+) -> None:
+    require_alike(call, FLOATS, x, *parameters.values())
+    require_number(call, 0 if eps is None else eps)
+    for name, each in parameters.items():
+        if each is not None:
+            require_shape(call, name, each, shape, x)
+
+
+def _trailing(call: str, x: TensorType, shape: RulePerAxis) -> RuleShape:
+    sizes = require_sizes(call, shape if isinstance(shape, tuple | list) else (shape,))
+    last = require_tensor(call, x).shape[-len(sizes) :]
+    if not sizes or len(last) != len(sizes) or any(map(differ, last, sizes)):
+        raise refusal(call, f"its last axes must be {show(sizes)}, and there must be at least one", x)
+    return sizes
+
+
+def _layer_norm_rule(
+    x: TensorType, normalized_shape: RulePerAxis, weight: Optional, bias: Optional, eps: Scalar
+) -> TensorType:
+    _require_parameters(
+        "layer_norm", x, _trailing("layer_norm", x, normalized_shape), eps, weight=weight, bias=bias
+    )
+    return x
+
+
+@checked(_layer_norm_rule)
 def layer_norm(
     x: Tensor[DT, *Dims],
     normalized_shape: int | Sequence[int],
@@ -139,7 +184,14 @@ def layer_norm(
     return _over_last(x, normalized_shape, weight, bias, eps, True)
 
 
-@checked
+def _rms_norm_rule(
+    x: TensorType, normalized_shape: RulePerAxis, weight: Optional, eps: Scalar | None
+) -> TensorType:
+    _require_parameters("rms_norm", x, _trailing("rms_norm", x, normalized_shape), eps, weight=weight)
+    return x
+
+
+@checked(_rms_norm_rule)
 def rms_norm(
     x: Tensor[DT, *Dims],
     normalized_shape: int | Sequence[int],
@@ -156,7 +208,18 @@ def rms_norm(
     return _over_last(x, normalized_shape, weight, None, eps, False)
 
 
-@checked
+def _group_norm_rule(
+    x: TensorType, num_groups: Dim, weight: Optional, bias: Optional, eps: Scalar
+) -> TensorType:
+    require_rank("group_norm", require_tensor("group_norm", x), 2)
+    channels = x.shape[1]
+    if differ(channels // require_size("group_norm", "num_groups", num_groups, 1) * num_groups, channels):
+        raise refusal("group_norm", f"{channels} channels do not divide into {num_groups} groups", x)
+    _require_parameters("group_norm", x, (channels,), eps, weight=weight, bias=bias)
+    return x
+
+
+@checked(_group_norm_rule)
 def group_norm(
     x: Tensor[DT, *Dims],
     num_groups: int,
@@ -184,7 +247,35 @@ def _rescaled(
     return (x - mean) * ((variance + eps).rsqrt() * weight) + bias
 
 
-@checked
+def _batch_norm_rule(
+    x: TensorType,
+    running_mean: Optional,
+    running_var: Optional,
+    weight: Optional,
+    bias: Optional,
+    training: bool,
+    momentum: Scalar,
+    eps: Scalar,
+) -> TensorType:
+    call = "batch_norm"
+    require_rank(call, require_tensor(call, x), 2)
+    require_fraction(call, "momentum", momentum)
+    _require_parameters(call, x, x.shape[1:2], eps, weight=weight, bias=bias)
+    for name, statistic in (("running_mean", running_mean), ("running_var", running_var)):
+        if statistic is not None:
+            if require_tensor(call, statistic).dtype is not accumulator(x.dtype):
+                require_alike(call, FLOATS, x, statistic)
+            require_shape(call, name, statistic, x.shape[1:2], x)
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise TypeError(
+            "cannot call batch_norm without both running statistics, unless training with neither"
+        )
+    if training and product((x.shape[0], *x.shape[2:])) == 1:
+        raise refusal(call, "training needs more than one value for each channel", x)
+    return x
+
+
+@checked(_batch_norm_rule)
 def batch_norm(
     x: Tensor[DT, *Dims],
     running_mean: TensorOf[Any] | None,
@@ -265,7 +356,13 @@ def _track(
         running._assign(running._snapshot() * (1 - momentum) + batch * momentum)
 
 
-@checked
+def _standardize_rule(x: TensorType, axis: RuleAxes, eps: Scalar) -> TensorType:
+    many_axes("standardize", require_tensor("standardize", x, FLOATS), axis)
+    require_number("standardize", eps)
+    return x
+
+
+@checked(_standardize_rule)
 def standardize(x: Tensor[DT, *Dims], axis: Axes = -1, eps: float = 1e-5) -> Tensor[DT, *Dims]:
     """`(x - mean) / sqrt(var + eps)` over any axes: what dfdx calls `normalize`.
 
@@ -288,7 +385,16 @@ def _unit_length(x: AnyTensor, p: float, axes: Sizes, eps: float) -> AnyTensor:
     return x / length.clamp(min=eps)
 
 
-@checked
+def _normalize_rule(x: TensorType, p: Scalar, axis: RuleAxes, eps: Scalar) -> TensorType:
+    many_axes("normalize", require_tensor("normalize", x, FLOATS), axis)
+    require_number("normalize", p)
+    require_number("normalize", eps)
+    if isinstance(p, int | float) and not p > 0:
+        raise ValueError(f"cannot call normalize with p={p}: it must be positive")
+    return x
+
+
+@checked(_normalize_rule)
 def normalize(x: Tensor[DT, *Dims], p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> Tensor[DT, *Dims]:
     """`x / max(norm(x, p), eps)` along an axis.
 

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, overload
 from shaped.core.checked import planned
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import DType
+from shaped.dtypes import NUMBERS, DType, total_dtype
 from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
 from shaped.ops import reduction, views
 from shaped.ops.contraction import contract
 from shaped.ops.elementwise import cast
 from shaped.ops.views import Sizes
-from shaped.shapes import rules
+from shaped.shapes.dims import Dim
 from shaped.shapes.equations import read_equation
 from shaped.shapes.patterns import read_pattern
-from shaped.shapes.requirements import require_tensor
+from shaped.shapes.requirements import require_alike, require_tensor
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 
 class _Labelled(NamedTuple):
@@ -29,7 +31,7 @@ class _Labelled(NamedTuple):
 @planned
 def _numbered(equation: str, *operands: Signature) -> tuple[list[Sizes], Sizes, Any, type[DType]]:
     """The labels of the operands and of the result as numbers, the size of each label, and the result's dtype."""
-    dtype = rules.einsum(equation, *operands).dtype
+    dtype = _einsum_rule(equation, *operands).dtype
     read = read_equation(equation, operands)
     number = list(read.sizes).index
     return (
@@ -75,12 +77,21 @@ def _needed(terms: list[_Labelled], output: Sizes, *without: int) -> set[int]:
     return set(output).union(*[term.labels for i, term in enumerate(terms) if i not in without])
 
 
+def _einsum_rule(equation: str, *operands: TensorType) -> TensorType:
+    tensors = [require_tensor("einsum", each) for each in operands]
+    read = read_equation(equation, tensors)
+    dtype = require_alike("einsum", NUMBERS, *tensors)
+    only_moves = len(tensors) == 1 and set(read.output) == set(read.sizes)
+    return TensorType(dtype if only_moves else total_dtype(dtype), read.shape)
+
+
 @overload
 def einsum(equation: str, *operands: TensorOf[Wide]) -> TensorOf[Wide]: ...
 @overload
 def einsum(equation: str, *operands: TensorOf[Narrow]) -> TensorOf[Any]: ...
 @overload
 def einsum(equation: str, *operands: TensorOf[DT]) -> TensorOf[DT]: ...
+@shape_rule(_einsum_rule)
 def einsum(equation: str, *operands: TensorOf[Any]) -> TensorOf[Any]:
     """Products summed over the labels that the result lacks. The cheapest pair is multiplied first.
 
@@ -114,6 +125,12 @@ def _steps(x: Signature, pattern: str, *sizes: tuple[str, int]) -> Any:
     return read_pattern(require_tensor("rearrange", x), pattern, dict(sizes))
 
 
+def _rearrange_rule(x: TensorType, pattern: str, /, **sizes: Dim) -> TensorType:
+    shape = read_pattern(require_tensor("rearrange", x), pattern, sizes).shape
+    return TensorType(x.dtype, shape)
+
+
+@shape_rule(_rearrange_rule)
 def rearrange(x: TensorOf[DT], pattern: str, /, **sizes: int) -> TensorOf[DT]:
     """Axes split, permuted and merged by name, as in einops. `sizes` gives those that a split needs.
 

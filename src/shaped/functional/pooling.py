@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import value_range
-from shaped.functional.annotations import DT, PerAxis, TensorOf
+from shaped.dtypes import FLOATS, NUMBERS, value_range
+from shaped.functional.annotations import DT, PerAxis, RulePerAxis, RuleShape, TensorOf
 from shaped.functional.operands import each_axis, in_full_precision
 from shaped.functional.reduction import average
 from shaped.graph.composite import fused
@@ -17,6 +18,10 @@ from shaped.ops import indexing, reduction, views
 from shaped.ops.elementwise import cast, keep
 from shaped.ops.views import Sizes
 from shaped.shapes import rules
+from shaped.shapes.requirements import below, refusal, require_rank, require_tensor
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
+from shaped.shapes.windows import per_axis, span, window_count
 
 
 class _Slide(NamedTuple):
@@ -107,6 +112,40 @@ def _adapted(x: AnyTensor, counts: Sizes, greatest: bool) -> AnyTensor:
     return (reduction.maximum if greatest else average)(bins, (first + 1, first + 3), False)
 
 
+def _space(call: str, rank: int, x: TensorType) -> RuleShape:
+    require_rank(call, require_tensor(call, x, FLOATS if "avg" in call else NUMBERS), rank + 1, rank + 2)
+    if 0 in x.shape[-rank:]:
+        raise refusal(call, "a spatial axis is empty", x)
+    return x.shape[-rank:]
+
+
+def _sliding(call: str, rank: int) -> Callable[..., TensorType]:
+    def rule(
+        x: TensorType,
+        kernel_size: RulePerAxis,
+        stride: RulePerAxis | None,
+        padding: RulePerAxis,
+        dilation: RulePerAxis,
+        ceil_mode: bool,
+    ) -> TensorType:
+        counts = []
+        for size, kernel, step, margin, gap in zip(
+            _space(call, rank, x),
+            per_axis(call, "kernel_size", kernel_size, rank),
+            per_axis(call, "stride", kernel_size if stride is None else stride, rank),
+            per_axis(call, "padding", padding, rank, 0),
+            per_axis(call, "dilation", dilation, rank),
+            strict=True,
+        ):
+            if below(kernel, 2 * margin):
+                raise refusal(call, f"padding {margin} is more than half of the kernel size {kernel}", x)
+            counts.append(window_count(call, x, size, span(kernel, gap), step, margin, ceil_mode))
+        return TensorType(x.dtype, (*x.shape[:-rank], *counts))
+
+    return rule
+
+
+@shape_rule(_sliding("max_pool1d", 1))
 def max_pool1d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -123,6 +162,7 @@ def max_pool1d(
     return _greatest(x, _slides("max_pool1d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
+@shape_rule(_sliding("max_pool2d", 2))
 def max_pool2d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -139,6 +179,7 @@ def max_pool2d(
     return _greatest(x, _slides("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
+@shape_rule(_sliding("min_pool2d", 2))
 def min_pool2d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -155,6 +196,20 @@ def min_pool2d(
     return _least(x, _slides("min_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
+def _averaging(call: str, rank: int) -> Callable[..., TensorType]:
+    def rule(
+        x: TensorType,
+        kernel_size: RulePerAxis,
+        stride: RulePerAxis | None,
+        padding: RulePerAxis,
+        ceil_mode: bool,
+    ) -> TensorType:
+        return _sliding(call, rank)(x, kernel_size, stride, padding, 1, ceil_mode)
+
+    return rule
+
+
+@shape_rule(_averaging("avg_pool1d", 1))
 def avg_pool1d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -172,6 +227,7 @@ def avg_pool1d(
     return _averaged(x, slides, bool(count_include_pad))
 
 
+@shape_rule(_averaging("avg_pool2d", 2))
 def avg_pool2d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -189,7 +245,15 @@ def avg_pool2d(
     return _averaged(x, slides, bool(count_include_pad))
 
 
-@checked
+def _adaptive(call: str) -> Callable[..., TensorType]:
+    def rule(x: TensorType, output_size: RulePerAxis) -> TensorType:
+        _space(call, 2, x)
+        return TensorType(x.dtype, (*x.shape[:-2], *per_axis(call, "output_size", output_size, 2)))
+
+    return rule
+
+
+@checked(_adaptive("adaptive_avg_pool2d"))
 def adaptive_avg_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     """The mean of each window, with windows chosen to give `output_size`.
 
@@ -199,7 +263,7 @@ def adaptive_avg_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     return _adapted(x, each_axis(output_size, 2), False)
 
 
-@checked
+@checked(_adaptive("adaptive_max_pool2d"))
 def adaptive_max_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     """The greatest element of each window, with windows chosen to give `output_size`.
 
@@ -209,7 +273,15 @@ def adaptive_max_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     return _adapted(x, each_axis(output_size, 2), True)
 
 
-@checked
+def _global(call: str) -> Callable[..., TensorType]:
+    def rule(x: TensorType) -> TensorType:
+        _space(call, 2, x)
+        return TensorType(x.dtype, x.shape[:-2])
+
+    return rule
+
+
+@checked(_global("global_avg_pool2d"))
 def global_avg_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
     """The mean of each channel: `(N, C, H, W)` gives `(N, C)`.
 
@@ -219,7 +291,7 @@ def global_avg_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
     return x.mean((-2, -1))
 
 
-@checked
+@checked(_global("global_max_pool2d"))
 def global_max_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
     """The greatest element of each channel: `(N, C, H, W)` gives `(N, C)`.
 
@@ -229,7 +301,7 @@ def global_max_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
     return x.max((-2, -1))
 
 
-@checked
+@checked(_global("global_min_pool2d"))
 def global_min_pool2d(x: TensorOf[DT]) -> TensorOf[DT]:
     """The least element of each channel: `(N, C, H, W)` gives `(N, C)`.
 

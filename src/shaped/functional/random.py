@@ -11,17 +11,31 @@ from shaped.core.device import resolve
 from shaped.core.dispatch import apply
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import DType, accumulator, bf16, f16, f32, f64, i32, i64, u64
+from shaped.dtypes import FLOATS, INTEGERS, DType, accumulator, bf16, f16, f32, f64, i32, i64, u64
 from shaped.errors import ShapeError
-from shaped.functional.annotations import DT, Dims, F32ByDefault, I64ByDefault, Place, TensorOf
-from shaped.functional.creation import leaf
+from shaped.functional.annotations import DT, Dims, F32ByDefault, I64ByDefault, Place, RuleShape, TensorOf
+from shaped.functional.creation import Chosen, created, leaf
 from shaped.functional.generator import Generator, next_key
 from shaped.functional.operands import in_full_precision
+from shaped.functional.reduction import reduced
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast, scalar_like
 from shaped.ops.random_bits import BITS, DRAWN, KEY
 from shaped.ops.views import Sizes
+from shaped.shapes.dims import Dim
+from shaped.shapes.requirements import (
+    Scalar,
+    below,
+    refusal,
+    require_fit,
+    require_fraction,
+    require_not_negative,
+    require_number,
+    require_size,
+    require_tensor,
+)
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -74,7 +88,17 @@ def _normal(key: AnyTensor, mean: AnyTensor, std: AnyTensor, shape: Sizes, dtype
     return cast(radius * angle.cos() * std + mean, dtype)
 
 
-@checked
+def _uniform_rule(
+    shape: RuleShape, low: Scalar, high: Scalar, dtype: Chosen, requires_grad: bool
+) -> TensorType:
+    require_number("uniform", low)
+    require_number("uniform", high)
+    if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+        raise ValueError(f"cannot call uniform: low={low} is above high={high}")
+    return created("uniform", shape, dtype, requires_grad, FLOATS)
+
+
+@checked(_uniform_rule)
 def uniform(
     shape: Sequence[int],
     low: float = 0.0,
@@ -97,7 +121,15 @@ def uniform(
     )
 
 
-@checked
+def _normal_rule(
+    shape: RuleShape, mean: Scalar, std: Scalar, dtype: Chosen, requires_grad: bool
+) -> TensorType:
+    require_number("normal", mean)
+    require_not_negative("normal", "std", std)
+    return created("normal", shape, dtype, requires_grad, FLOATS)
+
+
+@checked(_normal_rule)
 def normal(
     shape: Sequence[int],
     mean: float = 0.0,
@@ -128,7 +160,16 @@ def _integers(
     return cast((words if span is None else words % span) + low, dtype)
 
 
-@checked
+def _randint_rule(low: Dim, high: Dim, shape: RuleShape, dtype: Chosen) -> TensorType:
+    made = created("randint", shape, i64 if dtype is None else dtype, False, INTEGERS)
+    if below(require_size("randint", "high", high, None) - 1, require_size("randint", "low", low, None)):
+        raise refusal("randint", f"there is no integer from {low} up to {high}")
+    require_fit("randint", low, made.dtype)
+    require_fit("randint", high - 1, made.dtype)
+    return made
+
+
+@checked(_randint_rule)
 def randint(
     low: int,
     high: int,
@@ -149,7 +190,11 @@ def randint(
     return _integers(next_key(generator, like.device), start, span, tuple(shape), dtype or i64)
 
 
-@checked
+def _permutation_rule(count: Dim) -> TensorType:
+    return created("permutation", (count,), i64, False)
+
+
+@checked(_permutation_rule)
 def permutation(count: int, *, device: Place = None, generator: Generator | None = None) -> TensorOf[i64]:
     """The integers below `count` in a random order.
 
@@ -167,7 +212,11 @@ def _categorical(logits: AnyTensor, key: AnyTensor, axis: int) -> AnyTensor:
     return apply(DRAWN, (choice, reduction.maximum(logits, (axis,))))
 
 
-@checked
+def _categorical_rule(logits: TensorType, axis: Dim) -> TensorType:
+    return TensorType(i64, reduced("categorical", logits, axis, False, FLOATS, needs_elements=True).shape)
+
+
+@checked(_categorical_rule)
 def categorical(logits: TensorOf[DT], axis: int = -1, *, generator: Generator | None = None) -> TensorOf[i64]:
     """One class for each row, drawn with the probabilities `softmax(logits, axis)`.
 
@@ -188,7 +237,12 @@ def dropped(x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
     return (_words(key, x.shape) >= round(p * 2**32)).where(x * (1 / (1 - p) if p < 1 else 0), 0)
 
 
-@checked
+def _dropout_rule(x: TensorType, p: Scalar) -> TensorType:
+    require_fraction("dropout", "p", p)
+    return require_tensor("dropout", x, FLOATS)
+
+
+@checked(_dropout_rule)
 def dropout(
     x: Tensor[DT, *Dims], p: float = 0.5, training: bool = True, *, generator: Generator | None = None
 ) -> Tensor[DT, *Dims]:

@@ -13,15 +13,26 @@ from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import boolean, i64, total_dtype
-from shaped.functional.annotations import DT, Axes, Dims, Narrow, TensorOf, Wide
+from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, boolean, i64, total_dtype
+from shaped.functional.annotations import DT, Axes, Dims, Narrow, RuleAxes, TensorOf, Wide
 from shaped.functional.operands import in_full_precision, sorted_axes, summable
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast
 from shaped.ops.views import Sizes
 from shaped.shapes import rules
-from shaped.shapes.requirements import many_axes
+from shaped.shapes.dims import Dim
+from shaped.shapes.requirements import (
+    Allowed,
+    Scalar,
+    many_axes,
+    one_axis,
+    refusal,
+    require_number,
+    require_tensor,
+)
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -49,12 +60,33 @@ def _accumulated(op: Op, x: AnyTensor, *params: object) -> AnyTensor:
     return apply(op, (x,), *params) if total_dtype(dtype) is dtype else _in_i64(x, op, *params)
 
 
+def _counted(x: TensorType) -> TensorType:
+    return TensorType(total_dtype(x.dtype), x.shape)
+
+
+def reduced(
+    call: str, x: TensorType, axis: RuleAxes, keepdims: bool, allowed: Allowed, needs_elements: bool = False
+) -> TensorType:
+    """`x` without the given axes, or with size 1 on them."""
+    axes = many_axes(call, require_tensor(call, x, allowed), axis)
+    for each in axes:
+        if needs_elements and x.shape[each] == 0:
+            raise refusal(call, f"axis {each} is empty", x)
+    kept = (1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes)
+    return TensorType(x.dtype, tuple(kept))
+
+
+def _sum_rule(x: TensorType, axis: RuleAxes, keepdims: bool) -> TensorType:
+    return _counted(reduced("sum", x, axis, keepdims, ALL))
+
+
 @overload
 def sum(x: TensorOf[Wide], axis: Axes = None, keepdims: bool = False) -> TensorOf[Wide]: ...
 @overload
 def sum(x: TensorOf[Narrow], axis: Axes = None, keepdims: bool = False) -> TensorOf[i64]: ...
 @overload
 def sum(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]: ...
+@shape_rule(_sum_rule)
 def sum(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf[Any]:
     """The sum. That of booleans, or of integers narrower than 64 bits, is i64.
 
@@ -64,12 +96,17 @@ def sum(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf
     return _accumulated(reduction.SUM, x, _axes("sum", x, axis), bool(keepdims))
 
 
+def _prod_rule(x: TensorType, axis: RuleAxes, keepdims: bool) -> TensorType:
+    return _counted(reduced("prod", x, axis, keepdims, NUMBERS))
+
+
 @overload
 def prod(x: TensorOf[Wide], axis: Axes = None, keepdims: bool = False) -> TensorOf[Wide]: ...
 @overload
 def prod(x: TensorOf[Narrow], axis: Axes = None, keepdims: bool = False) -> TensorOf[i64]: ...
 @overload
 def prod(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]: ...
+@shape_rule(_prod_rule)
 def prod(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorOf[Any]:
     """The product. That of integers narrower than 64 bits is i64.
 
@@ -79,6 +116,19 @@ def prod(x: TensorOf[Any], axis: Axes = None, keepdims: bool = False) -> TensorO
     return _accumulated(reduction.PRODUCT, x, _axes("prod", x, axis), bool(keepdims))
 
 
+def _reducing(
+    call: str, allowed: Allowed, result: type[DType] | None = None, needs_elements: bool = False
+) -> Callable[..., TensorType]:
+    def rule(x: TensorType, axis: RuleAxes, keepdims: bool) -> TensorType:
+        if result is i64 and axis is not None:
+            one_axis(call, require_tensor(call, x), axis)
+        made = reduced(call, x, axis, keepdims, allowed, needs_elements)
+        return TensorType(result or made.dtype, made.shape)
+
+    return rule
+
+
+@shape_rule(_reducing("mean", FLOATS))
 def mean(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
     """The mean of floats: NaN if there are none.
 
@@ -94,6 +144,7 @@ def average(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
     return reduction.total(x, axes, keepdims) / _count(x, axes)
 
 
+@shape_rule(_reducing("max", ALL, needs_elements=True))
 def max(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
     """The greatest element, or NaN if there is one. Ties share the gradient equally.
 
@@ -103,6 +154,7 @@ def max(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[
     return reduction.maximum(x, _axes("max", x, axis), bool(keepdims))
 
 
+@shape_rule(_reducing("min", ALL, needs_elements=True))
 def min(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
     """The least element, or NaN if there is one. Ties share the gradient equally.
 
@@ -120,6 +172,7 @@ def _position(op: Op, x: AnyTensor, axis: int | None, keepdims: bool) -> AnyTens
     return views.reshape(found, (1,) * x.ndim) if keepdims else found
 
 
+@shape_rule(_reducing("argmax", ALL, i64, needs_elements=True))
 def argmax(x: TensorOf[DT], axis: int | None = None, keepdims: bool = False) -> TensorOf[i64]:
     """The first position of the greatest element along an axis, or in the flattened tensor.
 
@@ -129,6 +182,7 @@ def argmax(x: TensorOf[DT], axis: int | None = None, keepdims: bool = False) -> 
     return _position(reduction.ARGMAX, x, axis, keepdims)
 
 
+@shape_rule(_reducing("argmin", ALL, i64, needs_elements=True))
 def argmin(x: TensorOf[DT], axis: int | None = None, keepdims: bool = False) -> TensorOf[i64]:
     """The first position of the least element along an axis, or in the flattened tensor.
 
@@ -148,6 +202,7 @@ def _quantified(
     return views.broadcast(constant(call == "all", boolean, x.device), shape)
 
 
+@shape_rule(_reducing("any", ALL, boolean))
 def any(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[boolean]:
     """Whether some element is true, or not 0.
 
@@ -157,6 +212,7 @@ def any(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[
     return _quantified("any", reduction.maximum, x, axis, keepdims)
 
 
+@shape_rule(_reducing("all", ALL, boolean))
 def all(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[boolean]:
     """Whether every element is true, or not 0.
 
@@ -166,13 +222,18 @@ def all(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[
     return _quantified("all", reduction.minimum, x, axis, keepdims)
 
 
+def _cumsum_rule(x: TensorType, axis: Dim) -> TensorType:
+    one_axis("cumsum", require_tensor("cumsum", x), axis)
+    return _counted(x)
+
+
 @overload
 def cumsum(x: Tensor[Wide, *Dims], axis: int) -> Tensor[Wide, *Dims]: ...
 @overload
 def cumsum(x: Tensor[Narrow, *Dims], axis: int) -> Tensor[i64, *Dims]: ...
 @overload
 def cumsum(x: Tensor[DT, *Dims], axis: int) -> Tensor[DT, *Dims]: ...
-@checked
+@checked(_cumsum_rule)
 def cumsum(x: Tensor[Any, *Dims], axis: int) -> Tensor[Any, *Dims]:
     """Running sums along an axis, in the dtype that `sum` gives.
 
@@ -196,7 +257,12 @@ def safe_root(x: AnyTensor) -> AnyTensor:
     return zero.where(0, zero.where(1, x).sqrt())
 
 
-@checked
+def _var_rule(x: TensorType, axis: RuleAxes, keepdims: bool, correction: Scalar) -> TensorType:
+    require_number("var", correction)
+    return reduced("var", x, axis, keepdims, FLOATS)
+
+
+@checked(_var_rule)
 def var(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False, *, correction: float = 1) -> TensorOf[DT]:
     """`sum((x - mean)**2) / (n - correction)`: by default the sample variance.
 
@@ -206,7 +272,12 @@ def var(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False, *, correctio
     return _spread(x, sorted_axes(x, axis), bool(keepdims), float(correction), False)
 
 
-@checked
+def _std_rule(x: TensorType, axis: RuleAxes, keepdims: bool, correction: Scalar) -> TensorType:
+    require_number("std", correction)
+    return reduced("std", x, axis, keepdims, FLOATS)
+
+
+@checked(_std_rule)
 def std(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False, *, correction: float = 1) -> TensorOf[DT]:
     """The square root of `var`.
 
@@ -235,6 +306,7 @@ def excess_of_exponentials(shifted: AnyTensor, axes: Sizes, keepdims: bool) -> A
     )
 
 
+@shape_rule(_reducing("logsumexp", FLOATS))
 def logsumexp(x: TensorOf[DT], axis: Axes = None, keepdims: bool = False) -> TensorOf[DT]:
     """`log(sum(exp(x)))` without overflow. Where every element is `-inf`, the gradient is 0.
 

@@ -6,10 +6,21 @@ from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
+from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.functional.reduction import safe_root
 from shaped.graph.composite import fused
+from shaped.shapes.dims import differ, merge
+from shaped.shapes.requirements import (
+    Scalar,
+    refusal,
+    require_alike,
+    require_choice,
+    require_not_negative,
+    require_tensor,
+)
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -38,7 +49,23 @@ def _absolute(x: AnyTensor, target: AnyTensor, reduction: str, knee: float, slop
     return reduced(gap if slope == 1 else gap * slope, reduction)
 
 
-@checked
+def reduced_losses(call: str, losses: TensorType, reduction: str, *more: str) -> TensorType:
+    require_choice(call, "reduction", reduction, "mean", "sum", "none", *more)
+    return losses if reduction == "none" else TensorType(losses.dtype, ())
+
+
+def paired(call: str, x: TensorType, target: TensorType) -> TensorType:
+    dtype = require_alike(call, FLOATS, x, require_tensor(call, target))
+    if len(x.shape) != len(target.shape) or any(map(differ, x.shape, target.shape)):
+        raise refusal(call, "a loss needs equal shapes", x, target)
+    return TensorType(dtype, tuple(map(merge, x.shape, target.shape)))
+
+
+def _mse_loss_rule(x: TensorType, target: TensorType, reduction: str) -> TensorType:
+    return reduced_losses("mse_loss", paired("mse_loss", x, target), reduction)
+
+
+@checked(_mse_loss_rule)
 def mse_loss(x: TensorOf[DT], target: TensorOf[DT], *, reduction: Reduction = "mean") -> TensorOf[DT]:
     """`(x - target)**2`.
 
@@ -48,7 +75,11 @@ def mse_loss(x: TensorOf[DT], target: TensorOf[DT], *, reduction: Reduction = "m
     return _squared(x, target, reduction, False)
 
 
-@checked
+def _rmse_loss_rule(x: TensorType, target: TensorType) -> TensorType:
+    return TensorType(paired("rmse_loss", x, target).dtype, ())
+
+
+@checked(_rmse_loss_rule)
 def rmse_loss(x: TensorOf[DT], target: TensorOf[DT]) -> Tensor[DT]:
     """The square root of the mean of `(x - target)**2`. At a perfect fit its gradient is 0.
 
@@ -58,7 +89,11 @@ def rmse_loss(x: TensorOf[DT], target: TensorOf[DT]) -> Tensor[DT]:
     return _squared(x, target, "mean", True)
 
 
-@checked
+def _l1_loss_rule(x: TensorType, target: TensorType, reduction: str) -> TensorType:
+    return reduced_losses("l1_loss", paired("l1_loss", x, target), reduction)
+
+
+@checked(_l1_loss_rule)
 def l1_loss(x: TensorOf[DT], target: TensorOf[DT], *, reduction: Reduction = "mean") -> TensorOf[DT]:
     """`|x - target|`.
 
@@ -68,7 +103,11 @@ def l1_loss(x: TensorOf[DT], target: TensorOf[DT], *, reduction: Reduction = "me
     return _absolute(x, target, reduction, 0.0, 1.0)
 
 
-@checked
+def _mae_loss_rule(x: TensorType, target: TensorType) -> TensorType:
+    return TensorType(paired("mae_loss", x, target).dtype, ())
+
+
+@checked(_mae_loss_rule)
 def mae_loss(x: TensorOf[DT], target: TensorOf[DT]) -> Tensor[DT]:
     """The mean of `|x - target|`.
 
@@ -78,7 +117,12 @@ def mae_loss(x: TensorOf[DT], target: TensorOf[DT]) -> Tensor[DT]:
     return _absolute(x, target, "mean", 0.0, 1.0)
 
 
-@checked
+def _huber_loss_rule(x: TensorType, target: TensorType, reduction: str, delta: Scalar) -> TensorType:
+    require_not_negative("huber_loss", "delta", delta)
+    return reduced_losses("huber_loss", paired("huber_loss", x, target), reduction)
+
+
+@checked(_huber_loss_rule)
 def huber_loss(
     x: TensorOf[DT], target: TensorOf[DT], *, reduction: Reduction = "mean", delta: float = 1.0
 ) -> TensorOf[DT]:
@@ -90,7 +134,12 @@ def huber_loss(
     return _absolute(x, target, reduction, float(delta), float(delta))
 
 
-@checked
+def _smooth_l1_loss_rule(x: TensorType, target: TensorType, reduction: str, beta: Scalar) -> TensorType:
+    require_not_negative("smooth_l1_loss", "beta", beta)
+    return reduced_losses("smooth_l1_loss", paired("smooth_l1_loss", x, target), reduction)
+
+
+@checked(_smooth_l1_loss_rule)
 def smooth_l1_loss(
     x: TensorOf[DT], target: TensorOf[DT], *, reduction: Reduction = "mean", beta: float = 1.0
 ) -> TensorOf[DT]:

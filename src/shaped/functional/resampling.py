@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -9,14 +10,26 @@ from shaped.core.checked import planned
 from shaped.core.device import Device
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import f32, f64, i64
-from shaped.functional.annotations import DT, PerAxis, TensorOf
+from shaped.dtypes import ALL, FLOATS, f32, f64, i64
+from shaped.functional.annotations import DT, PerAxis, RulePerAxis, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.contraction import contract
 from shaped.ops.elementwise import cast, keep, plain_number
-from shaped.shapes import rules
+from shaped.shapes.dims import DYNAMIC, Dim, Symbolic
+from shaped.shapes.requirements import (
+    Scalar,
+    below,
+    refusal,
+    require_choice,
+    require_number,
+    require_rank,
+    require_tensor,
+)
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
+from shaped.shapes.windows import per_axis
 
 
 class _Grid(NamedTuple):
@@ -33,7 +46,7 @@ class _Grid(NamedTuple):
 def _grids(
     x: Signature, size: PerAxis | None, factor: Any, mode: str, align_corners: bool
 ) -> tuple[_Grid, ...]:
-    shape: Any = rules.interpolate(x, size, factor, mode, align_corners).shape
+    shape: Any = _interpolate_rule(x, size, factor, mode, align_corners).shape
     grids = []
     for axis in range(2, len(shape)):
         old, new = x.shape[axis], shape[axis]
@@ -111,6 +124,51 @@ def _blended(x: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
     return x
 
 
+_RANKS = {"nearest": (3, 5), "linear": (3, 3), "bilinear": (4, 4), "trilinear": (5, 5)}
+
+
+def _scaled(size: Dim, factor: Scalar) -> Dim:
+    require_number("interpolate", factor)
+    if isinstance(factor, Symbolic):
+        return size * factor
+    if not 0 < factor < math.inf:
+        raise refusal("interpolate", f"scale_factor must be positive and finite, not {factor}")
+    if isinstance(size, int):
+        return math.floor(size * factor)
+    numerator, denominator = factor.as_integer_ratio()
+    return size * numerator // denominator if denominator <= 1024 else DYNAMIC
+
+
+def _interpolate_rule(
+    x: TensorType,
+    size: RulePerAxis | None,
+    scale_factor: Scalar | Sequence[Scalar] | None,
+    mode: str,
+    align_corners: bool,
+) -> TensorType:
+    call = "interpolate"
+    require_choice(call, "mode", mode, *_RANKS)
+    require_rank(
+        f"{mode} {call}", require_tensor(call, x, ALL if mode == "nearest" else FLOATS), *_RANKS[mode]
+    )
+    if align_corners and mode == "nearest":
+        raise ValueError("cannot call interpolate with align_corners and mode='nearest'")
+    rank = len(x.shape) - 2
+    if size is not None and scale_factor is None:
+        space = per_axis(call, "size", size, rank)
+    elif size is None and scale_factor is not None:
+        factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * rank
+        if len(factors) != rank:
+            raise refusal(call, f"scale_factor must be one number or {rank}, not {scale_factor}", x)
+        space = tuple(map(_scaled, x.shape[2:], factors))
+    else:
+        raise TypeError("cannot call interpolate without exactly one of size and scale_factor")
+    if any(below(each, 1) for each in x.shape[2:] + space):
+        raise refusal(call, "a spatial axis is empty, or would become so", x)
+    return TensorType(x.dtype, (*x.shape[:2], *space))
+
+
+@shape_rule(_interpolate_rule)
 def interpolate(
     x: TensorOf[DT],
     size: PerAxis | None = None,

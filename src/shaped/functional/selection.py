@@ -8,16 +8,46 @@ from shaped.core.checked import checked
 from shaped.core.dispatch import apply
 from shaped.core.signature import signature
 from shaped.core.value import Value
-from shaped.dtypes import boolean, value_range
-from shaped.functional.annotations import DT, Dims, Inferred, Operand, TensorOf
+from shaped.dtypes import ALL, NUMBERS, boolean, value_range
+from shaped.functional.annotations import DT, Dims, Inferred, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
-from shaped.ops.elementwise import CLAMP, WHERE
-from shaped.shapes.rules.creation import default_dtype
+from shaped.ops.elementwise import SLOWEST, elementwise_op, keep
+from shaped.shapes.broadcasting import broadcast, combine, require_stretch
+from shaped.shapes.requirements import require_tensor
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.scalars import default_dtype
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
 
 
+def _where_rule(condition: TensorType, x: RuleOperand, other: RuleOperand) -> TensorType:
+    require_tensor("where", condition, (boolean,))
+    tensors = [each for each in (x, other) if isinstance(each, TensorType)]
+    dtype = tensors[0].dtype if tensors else default_dtype(x, other)
+    rank_0 = [TensorType(each.dtype, ()) if isinstance(each, TensorType) else each for each in (x, other)]
+    combine("where", ALL, TensorType(dtype, ()), *rank_0)
+    shape, *others = sorted((each.shape for each in (condition, *tensors)), key=len, reverse=True)
+    for each in others:
+        shape = broadcast("where", shape, each)
+    return TensorType(dtype, shape)
+
+
+WHERE = elementwise_op(
+    "where",
+    _where_rule,
+    lambda xp, condition, x, y: xp.where(condition, x, y),
+    (
+        None,
+        lambda grad, out, condition, x, y: keep(condition, grad),
+        lambda grad, out, condition, x, y: condition.where(0, grad),
+    ),
+    slowness=SLOWEST,
+)
+
+
+@shape_rule(WHERE.rule)
 def where(condition: TensorOf[boolean], x: Operand[Inferred], other: Operand[Inferred]) -> TensorOf[Inferred]:
     """`x` where the condition holds, and `other` elsewhere. As a method it belongs to the condition.
 
@@ -34,7 +64,16 @@ def where(condition: TensorOf[boolean], x: Operand[Inferred], other: Operand[Inf
     return apply(WHERE, (condition, as_tensor("where", x, like), as_tensor("where", other, like)))
 
 
-@checked
+def _masked_fill_rule(x: TensorType, mask: TensorType, value: RuleOperand) -> TensorType:
+    require_tensor("masked_fill", x)
+    require_stretch("masked_fill", "the mask", require_tensor("masked_fill", mask, (boolean,)), x.shape, x)
+    if isinstance(value, TensorType):
+        require_stretch("masked_fill", "the value", value, x.shape, x)
+    combine("masked_fill", ALL, x, value)
+    return x
+
+
+@checked(_masked_fill_rule)
 def masked_fill(x: Tensor[DT, *Dims], mask: TensorOf[boolean], value: Operand[DT]) -> Tensor[DT, *Dims]:
     """`x` with `value` where the mask holds. The mask broadcasts to the shape of `x`.
 
@@ -44,7 +83,31 @@ def masked_fill(x: Tensor[DT, *Dims], mask: TensorOf[boolean], value: Operand[DT
     return where(mask, value, x)
 
 
-@checked
+def _clamp_rule(x: TensorType, min: RuleOperand | None, max: RuleOperand | None) -> TensorType:
+    require_tensor("clamp", x)
+    if min is None and max is None:
+        raise TypeError("cannot call clamp without min or max")
+    for bound in (min, max):
+        if isinstance(bound, TensorType):
+            require_stretch("clamp", "the bound", bound, x.shape, x)
+        combine("clamp", NUMBERS, x, 0 if bound is None else bound)
+    return x
+
+
+CLAMP = elementwise_op(
+    "clamp",
+    _clamp_rule,
+    lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high),
+    (
+        lambda grad, out, x, low, high: keep((x >= low) & (x <= high), grad),
+        lambda grad, out, x, low, high: keep((x < low) & (out < high), grad),
+        lambda grad, out, x, low, high: keep((x > high) | (out < low), grad),
+    ),
+    slowness=4,
+)
+
+
+@checked(CLAMP.rule)
 def clamp(
     x: Tensor[DT, *Dims], min: Operand[DT] | None = None, max: Operand[DT] | None = None
 ) -> Tensor[DT, *Dims]:

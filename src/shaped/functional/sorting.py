@@ -11,6 +11,9 @@ from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
+from shaped.shapes.dims import Dim
+from shaped.shapes.requirements import below, one_axis, refusal, require_size, require_tensor, with_axis
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -18,7 +21,12 @@ if TYPE_CHECKING:
 NARROWEST_BLOCK = 8
 
 
-@checked
+def _argsort_rule(x: TensorType, axis: Dim) -> TensorType:
+    one_axis("argsort", require_tensor("argsort", x), axis)
+    return TensorType(i64, x.shape)
+
+
+@checked(_argsort_rule)
 def argsort(x: Tensor[DT, *Dims], axis: int = -1, descending: bool = False) -> Tensor[i64, *Dims]:
     """The positions that put an axis in order.
 
@@ -28,7 +36,12 @@ def argsort(x: Tensor[DT, *Dims], axis: int = -1, descending: bool = False) -> T
     return reduction.argsort(x, axis % x.ndim, bool(descending))
 
 
-@checked
+def _sort_rule(x: TensorType, axis: Dim) -> tuple[TensorType, TensorType]:
+    one_axis("sort", require_tensor("sort", x), axis)
+    return x, TensorType(i64, x.shape)
+
+
+@checked(_sort_rule)
 def sort(
     x: Tensor[DT, *Dims], axis: int = -1, descending: bool = False
 ) -> tuple[Tensor[DT, *Dims], Tensor[i64, *Dims]]:
@@ -41,7 +54,15 @@ def sort(
     return indexing.gather(x, order, axis % x.ndim), order
 
 
-@checked
+def _topk_rule(x: TensorType, k: Dim, axis: Dim) -> tuple[TensorType, TensorType]:
+    position = one_axis("topk", require_tensor("topk", x), axis)
+    if below(x.shape[position], require_size("topk", "k", k)):
+        raise refusal("topk", f"k is {k}, and axis {position} has only {x.shape[position]}", x)
+    values = with_axis(x, position, k)
+    return values, TensorType(i64, values.shape)
+
+
+@checked(_topk_rule)
 def topk(x: TensorOf[DT], k: int, axis: int = -1, largest: bool = True) -> tuple[TensorOf[DT], TensorOf[i64]]:
     """The `k` greatest, or least, elements along an axis in order, and their positions.
 

@@ -15,14 +15,18 @@ from shaped.core.conversion import constant, from_data, require_values
 from shaped.core.modes import tracer
 from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Placeholder, Value, wrap
-from shaped.dtypes import boolean, i64
+from shaped.dtypes import ALL, NUMBERS, boolean, i64
 from shaped.errors import TraceError
-from shaped.functional.annotations import DT, Dims, Operand, TensorOf
+from shaped.functional.annotations import DT, Dims, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
 from shaped.ops import indexing, views
 from shaped.ops.views import Ranges, Sizes
 from shaped.shapes import rules, subscripts
-from shaped.shapes.broadcasting import require_stretch
+from shaped.shapes.broadcasting import combine, require_stretch
+from shaped.shapes.dims import DYNAMIC
+from shaped.shapes.requirements import require_tensor
+from shaped.shapes.rules import shape_rule
+from shaped.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from shaped.tensors import Tensor
@@ -127,6 +131,15 @@ def _lined_up(view: AnyTensor, plan: _Plan, positions: list[AnyTensor]) -> tuple
     return merged, views.reshape(flat, views.resized((1,) * merged.ndim, plan.position, flat.size))
 
 
+def _index_rule(x: TensorType, key: object) -> TensorType:
+    entries = key if isinstance(key, tuple) else (key,)
+    typed = tuple(
+        rules.tensor(each, None if each else i64) if isinstance(each, list) else each for each in entries
+    )
+    return TensorType(require_tensor("index", x).dtype, subscripts.select(x, typed).shape)
+
+
+@shape_rule(_index_rule)
 def index(x: TensorOf[DT], key: Key) -> TensorOf[DT]:
     """`x[key]`, with ints, slices, `None`, `...`, and tensors of integers or booleans.
 
@@ -141,9 +154,19 @@ def index(x: TensorOf[DT], key: Key) -> TensorOf[DT]:
     return views.reshape(indexing.gather(*_lined_up(view, plan, positions), plan.position), plan.shape)
 
 
-_check_put = planned(rules.index_put)
+def _index_put_rule(x: TensorType, key: object, values: RuleOperand, accumulate: bool) -> TensorType:
+    require_tensor("index_put", x)
+    if isinstance(values, TensorType):
+        require_stretch("index_put", "the value", values, _index_rule(x, key).shape, x)
+        values = TensorType(values.dtype, ())
+    _index_rule(x, key)
+    return combine("index_put", NUMBERS if accumulate else ALL, x, values)
 
 
+_check_put = planned(_index_put_rule)
+
+
+@shape_rule(_index_put_rule)
 def index_put(
     x: Tensor[DT, *Dims], key: Key, values: Operand[DT], accumulate: bool = False
 ) -> Tensor[DT, *Dims]:
@@ -190,6 +213,11 @@ def _updated(
     return views.permute(moved, tuple(map(plan.order.index, range(view.ndim))))
 
 
+def _nonzero_rule(x: TensorType) -> TensorType:
+    return TensorType(i64, (DYNAMIC, len(require_tensor("nonzero", x).shape)))
+
+
+@shape_rule(_nonzero_rule)
 def nonzero(x: TensorOf[DT]) -> TensorOf[i64]:
     """The position of each element that is not 0, as `(count, rank)`. It cannot be compiled.
 

@@ -15,8 +15,8 @@ from shaped.core.dispatch import apply
 from shaped.core.op import Derivative, Kernel, Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import accumulator
-from shaped.shapes import rules
+from shaped.dtypes import NUMBERS, accumulator
+from shaped.shapes.broadcasting import combine as combined_type
 
 
 def _zero_preserving(name: str, combine: Callable[[Any, Any], Any], derivative: Derivative) -> Op:
@@ -35,7 +35,7 @@ def _zero_preserving(name: str, combine: Callable[[Any, Any], Any], derivative: 
 
     return Op(
         name,
-        lambda grad, other, either: rules.mul(grad, other),
+        lambda grad, other, either: combined_type("mul", NUMBERS, grad, other),
         kernel,
         derivative=derivative,
         elementwise=True,

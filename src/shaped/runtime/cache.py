@@ -95,7 +95,16 @@ def _trim(root: Path) -> None:
 def _library() -> bytes:
     """A digest of the packages that define primitives or turn them into code."""
     digest, root = sha256(), Path(__file__).parents[1]
-    for package in ("core", "graph", "ops", "transforms", "compiler", "runtime", "jitted/guards"):
+    for package in (
+        "core",
+        "graph",
+        "ops",
+        "functional",
+        "transforms",
+        "compiler",
+        "runtime",
+        "jitted/guards",
+    ):
         for path in sorted((root / package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

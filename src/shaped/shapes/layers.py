@@ -12,8 +12,14 @@ from typing import Any, TypeAlias
 from shaped.dtypes import FLOATS, DType, f32
 from shaped.shapes import rules
 from shaped.shapes.dims import Dim, Dims, differ, show
-from shaped.shapes.requirements import refusal, require_alike, require_rank, require_shape, require_tensor
-from shaped.shapes.rules.attention import require_mask
+from shaped.shapes.requirements import (
+    refusal,
+    require_alike,
+    require_mask,
+    require_rank,
+    require_shape,
+    require_tensor,
+)
 from shaped.shapes.types import TensorType
 from shaped.shapes.windows import PerAxis, per_axis
 

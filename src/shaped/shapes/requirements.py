@@ -6,7 +6,7 @@ from typing import TypeAlias
 from shaped import dtypes
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, ShapeError
-from shaped.shapes.dims import Dim, Dims, Symbolic, Undecided, differ, merge, show
+from shaped.shapes.dims import Dim, Dims, Symbolic, Undecided, differ, merge, product, show
 from shaped.shapes.types import TensorType
 
 Scalar: TypeAlias = float | Symbolic
@@ -129,6 +129,31 @@ def require_shape(call: str, name: str, found: TensorType, wanted: Dims, x: Tens
     if len(found.shape) != len(wanted) or any(map(differ, found.shape, wanted)):
         raise refusal(call, f"{name} must have shape {show(wanted)}, not {show(found.shape)}", x)
     return tuple(map(merge, wanted, found.shape))
+
+
+def require_mask(call: str, query: TensorType, mask: TensorType, conversion: str) -> None:
+    """Refuse a mask that is neither boolean nor a bias. A tokenizer's mask, as a float, would hide nothing."""
+    if require_tensor(call, mask).dtype not in (dtypes.boolean, query.dtype):
+        raise DTypeError(
+            f"cannot apply {call} to {query.dtype} with a mask of {mask.dtype}: pass `{conversion}` for a mask "
+            f"that is 1 where a query may attend; only a bias to add to the scores should be {query.dtype}"
+        )
+
+
+def require_single(call: str, x: TensorType, advice: str = "index or reduce it first") -> None:
+    """Refuse a tensor that has more or fewer elements than one."""
+    if differ(size := product(x.shape), 1):
+        raise ShapeError(f"cannot {call} of shape {show(x.shape)}: it has {size} elements, not 1; {advice}")
+
+
+def require_loss(call: str, loss: TensorType) -> None:
+    """Refuse anything but a rank-0 float."""
+    if loss.shape:
+        raise ShapeError(
+            f"cannot call {call} on shape {show(loss.shape)}: reduce it to rank 0 with sum or mean"
+        )
+    if loss.dtype.kind != "float":
+        raise DTypeError(f"cannot call {call} on {loss.dtype}: it needs a float")
 
 
 def below(size: Dim, bound: Dim) -> bool:

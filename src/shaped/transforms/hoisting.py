@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from shaped.core.value import AnyTensor
+from shaped.functional.arithmetic import ADD
+from shaped.functional.unary import NEG
 from shaped.graph.composite import CALL
 from shaped.graph.interpreter import interpret, replay_node
 from shaped.graph.nodes import Graph, Node, ancestors, descendants
@@ -12,7 +14,6 @@ from shaped.graph.structured import Structured
 from shaped.graph.subgraphs import STOP_GRADIENT
 from shaped.ops import views
 from shaped.ops.contraction import CONTRACT, contract
-from shaped.ops.elementwise import ADD, NEG
 from shaped.transforms.batching import Examples, batched_node
 
 # A value is computed for all steps at once only if it is at most this many times a step's items and carries.

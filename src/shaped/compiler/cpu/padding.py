@@ -18,7 +18,7 @@ from shaped.compiler.ir.nests import Allocation, Border, Move, Nest, Step
 from shaped.compiler.passes.splitting import split
 from shaped.core.sizes import is_dynamic
 from shaped.dtypes import i64
-from shaped.ops.elementwise import SUB
+from shaped.functional.arithmetic import SUB
 
 
 def skipping_padding(actions: Sequence[Action], machine: Machine, threads: int) -> list[Action]:

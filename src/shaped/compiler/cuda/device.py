@@ -12,14 +12,15 @@ from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.dtypes import bf16
 from shaped.errors import DeviceError
+from shaped.functional import arithmetic
 from shaped.graph.nodes import Node
 from shaped.ops import elementwise, indexing, random_bits, reduction, views
 
 _DIFFERENT = {
     # CuPy floors a rounded quotient, so that 1 // 0.1 is 10, and takes an integer's fmod in f64.
-    elementwise.FLOOR_DIVIDE,
-    elementwise.REM,
-    elementwise.FMOD,
+    arithmetic.FLOOR_DIVIDE,
+    arithmetic.REM,
+    arithmetic.FMOD,
     # CuPy's writes to one place come in any order, and it cannot add in place to narrow integers.
     indexing.SCATTER,
     # Which of several NaNs CuPy finds depends on the library that it hands the reduction to.
@@ -64,8 +65,8 @@ def _lacks(op: Op, inputs: list[Signature], params: tuple[Any, ...], result: Sig
     dtypes = [each.dtype for each in (*inputs, result)]
     if op in _DIFFERENT:
         return True
-    if op in (elementwise.CAST, elementwise.POW) and result.dtype.kind != "float":
-        return op is elementwise.POW or dtypes[0].kind == "float"
+    if op in (elementwise.CAST, arithmetic.POW) and result.dtype.kind != "float":
+        return op is arithmetic.POW or dtypes[0].kind == "float"
     if bf16 not in dtypes or op in _FREE:
         return False
     return not runs_on_host(Node(result, op, tuple(map(Node, inputs)), params))

@@ -16,10 +16,10 @@ from shaped.core.op import Op
 from shaped.core.sizes import typical
 from shaped.core.spans import counted, whole
 from shaped.dtypes import i64
+from shaped.functional.arithmetic import ADD
 from shaped.graph.nodes import Literal, Node
 from shaped.ops import views as ops
 from shaped.ops.contraction import CONTRACT
-from shaped.ops.elementwise import ADD
 from shaped.ops.indexing import GATHER, SCATTER
 from shaped.ops.reduction import CUMSUM
 

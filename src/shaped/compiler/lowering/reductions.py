@@ -12,9 +12,10 @@ from shaped.compiler.lowering.halves import paired
 from shaped.compiler.lowering.values import Emitter, axis_order, dense_view, loaded, number
 from shaped.core.sizes import is_dynamic, typical
 from shaped.dtypes import DType, accumulator, bf16
+from shaped.functional.arithmetic import MUL
 from shaped.graph.nodes import Node
 from shaped.ops import reduction
-from shaped.ops.elementwise import CAST, MUL
+from shaped.ops.elementwise import CAST
 
 # From this many reads of each element, copying an operand to a better layout pays.
 REREAD_FROM = 8
