@@ -39,7 +39,7 @@ from shaped.errors import (
 )
 from shaped.functional.custom import register_kernel, register_op
 from shaped.functional.exchange import from_dlpack
-from shaped.functional.generator import Generator, seed
+from shaped.functional.generator import Generator, default_generator, seed
 from shaped.markers import Add, Div, Dyn, L, Mul, Shape, Sub
 from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
@@ -105,11 +105,11 @@ __all__ = [
     "argmax", "argmin", "argsort", "avg_pool1d", "avg_pool2d", "backward", "batch_norm", "bf16",
     "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "boolean",
     "broadcast_like", "categorical", "ceil", "chunk", "clamp", "concat", "cond", "conv1d", "conv2d",
-    "conv_transpose1d", "conv_transpose2d", "cos", "cross_entropy", "cumsum", "detach", "div", "dropout",
-    "dynamic", "einsum", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16", "f32", "f64",
-    "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "gather", "ge",
-    "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d", "grad",
-    "group_norm", "gt", "hessian", "huber_loss", "i16", "i32", "i64", "i8", "index", "index_put",
+    "conv_transpose1d", "conv_transpose2d", "cos", "cross_entropy", "cumsum", "default_generator", "detach",
+    "div", "dropout", "dynamic", "einsum", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16",
+    "f32", "f64", "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like",
+    "gather", "ge", "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d",
+    "grad", "group_norm", "gt", "hessian", "huber_loss", "i16", "i32", "i64", "i8", "index", "index_put",
     "interpolate", "isfinite", "isinf", "isnan", "jacobian", "jit", "jvp", "kl_div", "l1_loss", "layer_norm",
     "le", "leaky_relu", "linear", "linspace", "log", "log1p", "log_softmax", "logsumexp", "lt", "mae_loss",
     "masked_fill", "matmul", "max", "max_pool1d", "max_pool2d", "maximum", "mean", "min", "min_pool2d",

@@ -58,7 +58,7 @@ CASES = [
     (lambda: x.sum(dim=1), TypeError, "unexpected keyword argument 'dim'"),
     (lambda: x.softmax(dim=1), TypeError, "softmax() got an unexpected keyword argument 'dim'"),
     (lambda: x.var(dim=1), TypeError, "var() got an unexpected keyword argument 'dim'"),
-    (lambda: x.conv2d(), TypeError, "conv2d() missing 1 required positional argument: 'weight'"),
+    (lambda: x.conv2d(), TypeError, "conv2d() missing a required argument: 'weight'"),
     (lambda: x[:0].max(), ShapeError, "max to (0, 3): axis 0 is empty"),
     (lambda: x.reshape(3, 2), TypeError, "x.reshape[3, 2]() or x.reshape_like((3, 2))"),
     (lambda: x.reshape((3, 2)), TypeError, "x.reshape[3, 2]() or x.reshape_like((3, 2))"),
