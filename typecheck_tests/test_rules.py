@@ -23,6 +23,7 @@ NOT_OPS = {
 NOT_OPS |= {"seed", "set_num_threads", "to_graphviz", "typechecked", "value_and_grad"}
 # Another library's array has no static shape.
 NOT_OPS |= {"from_dlpack"}
+NOT_OPS |= {name for name in sh.__all__ if "transforms" in getattr(getattr(sh, name), "__module__", "")}
 OPS = [name for name in sh.__all__ if inspect.isfunction(getattr(sh, name)) and name not in NOT_OPS]
 METHODS = [
     name

@@ -103,13 +103,14 @@ def _member(package: str, name: str) -> Any:
     return _with_stubs(f"{package}.{name}")
 
 
+@cache
 def _find(name: str) -> Callable[..., TensorType]:
     op = "reshape_like" if name == "reshape" else name
     if op not in _HOMES:
         raise AttributeError(f"no op is called {name!r}")
     module = sys.modules.get(_HOMES[op]) or _with_stubs(_HOMES[op])
     rule: ShapeRule = getattr(module, op.rpartition(".")[2]).shape_rule
-    return globals().setdefault(name, rule)  # type: ignore[no-any-return]
+    return rule
 
 
 # mypy crashes on a `def __getattr__` whose names are used at the top level of an import cycle.
