@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
@@ -13,9 +14,14 @@ from shaped.core.value import wrap
 from shaped.runtime.cpu import arrays, executable
 
 PAGE = mmap.PAGESIZE
-_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("mprotect", ctypes.CDLL(None))
-)
+
+
+def _forbid(address):
+    place, size = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":  # 1 is PAGE_NOACCESS
+        assert ctypes.windll.kernel32.VirtualProtect(place, size, 1, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(place, size, 0) == 0
 
 
 class Arena(int):
@@ -52,7 +58,7 @@ class Fences:
         memory = np.frombuffer(mmap.mmap(-1, size), np.uint8)
         memory[:] = 255
         for fence in size.fences:
-            assert _protect(memory.ctypes.data + fence, PAGE, 0) == 0
+            _forbid(memory.ctypes.data + fence)
         return memory
 
     def array(self, shape, dtype, size, steps):

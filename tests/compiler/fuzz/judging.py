@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 
 import shaped as sh
-from tests.compiler.fuzz import oracle
 from tests.compiler.fuzz.guard_pages import Fences
 from tests.compiler.fuzz.running import Run, precision, shaking, typical
 from tests.compiler.fuzz.thresholds import everything_large
@@ -16,7 +15,7 @@ SHAKES = 16
 THREADS = (2, 1, 2, 3, 2, 8, 2)
 
 
-def check(program):
+def check(program, against_torch=True):
     """Raise an `AssertionError`, or whatever a library does, if something is wrong."""
     with np.errstate(all="ignore"), ExitStack() as stack:
         stack.callback(sh.set_num_threads, sh.get_num_threads())
@@ -25,7 +24,8 @@ def check(program):
             stack.enter_context(everything_large())
         eager = Run(program)()
         _against_eager(program, eager)
-        _against_torch(program, eager)
+        if against_torch:
+            _against_torch(program, eager)
 
 
 def smallest(program):
@@ -60,6 +60,8 @@ def _against_eager(program, eager):
 
 
 def _against_torch(program, eager):
+    from tests.compiler.fuzz import oracle
+
     theirs = oracle.expected(program)
     for step in program.steps:
         if step.name in theirs:
