@@ -61,7 +61,9 @@ from shaped.functional.classification import cross_entropy, binary_cross_entropy
 from shaped.functional.comparison import (
     eq, ne, gt, ge, lt, le, try_eq, try_ne, try_gt, try_ge, try_lt, try_le,
 )
-from shaped.functional.convolution import conv1d, conv_transpose1d, conv2d, conv_transpose2d
+from shaped.functional.convolution import (
+    conv1d, conv_transpose1d, conv2d, conv_transpose2d, conv3d, conv_transpose3d,
+)
 from shaped.functional.creation import (
     tensor, zeros, ones, full, zeros_like, ones_like, full_like, arange, linspace, eye,
 )
@@ -76,8 +78,9 @@ from shaped.functional.normalization import (
 )
 from shaped.functional.notation import einsum, rearrange
 from shaped.functional.pooling import (
-    max_pool1d, max_pool2d, min_pool2d, avg_pool1d, avg_pool2d, adaptive_avg_pool2d, adaptive_max_pool2d,
-    global_avg_pool2d, global_max_pool2d, global_min_pool2d,
+    max_pool1d, max_pool2d, max_pool3d, min_pool2d, avg_pool1d, avg_pool2d, avg_pool3d, adaptive_avg_pool2d,
+    adaptive_avg_pool3d, adaptive_max_pool2d, adaptive_max_pool3d, global_avg_pool2d, global_max_pool2d,
+    global_min_pool2d,
 )
 from shaped.functional.products import matmul, linear
 from shaped.functional.random import uniform, normal, randint, permutation, categorical, dropout
@@ -101,29 +104,30 @@ __all__ = [
     "Add", "DType", "DTypeError", "Device", "DeviceError", "Div", "Dyn", "FileFormatError", "Float",
     "Generator", "GradientError", "Gradients", "Integer", "Jitted", "L", "Mul", "Shape", "ShapeError",
     "StateError", "Sub", "Tensor", "TensorType", "TraceError", "abs", "adaptive_avg_pool2d",
-    "adaptive_max_pool2d", "add", "add_scalar", "all", "any", "apply_binary", "apply_binaryf", "arange",
-    "argmax", "argmin", "argsort", "avg_pool1d", "avg_pool2d", "backward", "batch_norm", "bf16",
-    "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "boolean",
-    "broadcast_like", "categorical", "ceil", "chunk", "clamp", "concat", "cond", "conv1d", "conv2d",
-    "conv_transpose1d", "conv_transpose2d", "cos", "cross_entropy", "cumsum", "default_generator", "detach",
-    "div", "dropout", "dynamic", "einsum", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16",
-    "f32", "f64", "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like",
-    "gather", "ge", "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d",
-    "grad", "group_norm", "gt", "hessian", "huber_loss", "i16", "i32", "i64", "i8", "index", "index_put",
+    "adaptive_avg_pool3d", "adaptive_max_pool2d", "adaptive_max_pool3d", "add", "add_scalar", "all", "any",
+    "apply_binary", "apply_binaryf", "arange", "argmax", "argmin", "argsort", "avg_pool1d", "avg_pool2d",
+    "avg_pool3d", "backward", "batch_norm", "bf16", "binary_cross_entropy_with_logits", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "boolean", "broadcast_like", "categorical", "ceil", "chunk",
+    "clamp", "concat", "cond", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "cos", "cross_entropy", "cumsum", "default_generator", "detach", "div", "dropout",
+    "dynamic", "einsum", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16", "f32", "f64",
+    "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "gather", "ge",
+    "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d", "grad",
+    "group_norm", "gt", "hessian", "huber_loss", "i16", "i32", "i64", "i8", "index", "index_put",
     "interpolate", "isfinite", "isinf", "isnan", "jacobian", "jit", "jvp", "kl_div", "l1_loss", "layer_norm",
     "le", "leaky_relu", "linear", "linspace", "log", "log1p", "log_softmax", "logsumexp", "lt", "mae_loss",
-    "masked_fill", "matmul", "max", "max_pool1d", "max_pool2d", "maximum", "mean", "min", "min_pool2d",
-    "minimum", "mse_loss", "mul", "nan_to_num", "ne", "neg", "no_compile", "no_grad", "nonzero", "normal",
-    "normalize", "one_hot", "ones", "ones_like", "pad", "permutation", "permute", "pow", "powf", "powi",
-    "prelu", "prod", "randint", "rearrange", "recip", "recompute", "register_kernel", "register_op", "relu",
-    "rem", "repeat", "repeat_interleave", "reshape_like", "rms_norm", "rmse_loss", "roll", "round", "rsqrt",
-    "scaled_dot_product_attention", "scan", "scatter", "scatter_add", "seed", "select", "set_num_threads",
-    "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "standardize", "std", "sub", "sum", "tanh", "tensor", "to", "to_dtype",
-    "to_graphviz", "topk", "transpose", "tril", "triu", "trunc", "try_eq", "try_ge", "try_gt", "try_le",
-    "try_lt", "try_ne", "try_reshape_like", "typechecked", "u16", "u32", "u64", "u8", "unbind", "unflatten",
-    "uniform", "unsqueeze", "value_and_grad", "var", "vjp", "vmap", "where", "while_loop", "zeros",
-    "zeros_like",
+    "masked_fill", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d", "maximum", "mean", "min",
+    "min_pool2d", "minimum", "mse_loss", "mul", "nan_to_num", "ne", "neg", "no_compile", "no_grad", "nonzero",
+    "normal", "normalize", "one_hot", "ones", "ones_like", "pad", "permutation", "permute", "pow", "powf",
+    "powi", "prelu", "prod", "randint", "rearrange", "recip", "recompute", "register_kernel", "register_op",
+    "relu", "rem", "repeat", "repeat_interleave", "reshape_like", "rms_norm", "rmse_loss", "roll", "round",
+    "rsqrt", "scaled_dot_product_attention", "scan", "scatter", "scatter_add", "seed", "select",
+    "set_num_threads", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
+    "split", "sqrt", "square", "squeeze", "stack", "standardize", "std", "sub", "sum", "tanh", "tensor", "to",
+    "to_dtype", "to_graphviz", "topk", "transpose", "tril", "triu", "trunc", "try_eq", "try_ge", "try_gt",
+    "try_le", "try_lt", "try_ne", "try_reshape_like", "typechecked", "u16", "u32", "u64", "u8", "unbind",
+    "unflatten", "uniform", "unsqueeze", "value_and_grad", "var", "vjp", "vmap", "where", "while_loop",
+    "zeros", "zeros_like",
 ]
 # fmt: on
 # End of the generated part.

@@ -326,6 +326,8 @@ class Tensor(Value, Generic[DT, *Dims]):
     conv_transpose1d = convolution.conv_transpose1d
     conv2d = convolution.conv2d
     conv_transpose2d = convolution.conv_transpose2d
+    conv3d = convolution.conv3d
+    conv_transpose3d = convolution.conv_transpose3d
     zeros_like = creation.zeros_like
     ones_like = creation.ones_like
     full_like = creation.full_like
@@ -358,11 +360,15 @@ class Tensor(Value, Generic[DT, *Dims]):
     rearrange = notation.rearrange
     max_pool1d = pooling.max_pool1d
     max_pool2d = pooling.max_pool2d
+    max_pool3d = pooling.max_pool3d
     min_pool2d = pooling.min_pool2d
     avg_pool1d = pooling.avg_pool1d
     avg_pool2d = pooling.avg_pool2d
+    avg_pool3d = pooling.avg_pool3d
     adaptive_avg_pool2d = pooling.adaptive_avg_pool2d
+    adaptive_avg_pool3d = pooling.adaptive_avg_pool3d
     adaptive_max_pool2d = pooling.adaptive_max_pool2d
+    adaptive_max_pool3d = pooling.adaptive_max_pool3d
     global_avg_pool2d = pooling.global_avg_pool2d
     global_max_pool2d = pooling.global_max_pool2d
     global_min_pool2d = pooling.global_min_pool2d

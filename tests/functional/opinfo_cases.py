@@ -47,10 +47,16 @@ def plain_loss(op):
 
 
 def interpolate(
-    x, size=None, scale_factor=None, mode="nearest", align_corners=None, recompute_scale_factor=None
+    x,
+    size=None,
+    scale_factor=None,
+    mode="nearest",
+    align_corners=None,
+    recompute_scale_factor=None,
+    antialias=False,
 ):
     refuse(recompute_scale_factor)
-    return sh.interpolate(x, size, scale_factor, mode, bool(align_corners))
+    return sh.interpolate(x, size, scale_factor, mode, bool(align_corners), antialias=antialias)
 
 
 def avg_pool(op):
@@ -61,11 +67,13 @@ def avg_pool(op):
     return call
 
 
-def adaptive(op):
+def adaptive(op, rank=2):
     def call(x, size, return_indices=False):
         refuse(return_indices)
-        sizes = size if isinstance(size, tuple | list) else (size, size)
-        return op(x, [own if each is None else each for each, own in zip(sizes, x.shape[-2:], strict=True)])
+        sizes = size if isinstance(size, tuple | list) else (size,) * rank
+        return op(
+            x, [own if each is None else each for each, own in zip(sizes, x.shape[-rank:], strict=True)]
+        )
 
     return call
 
@@ -90,11 +98,6 @@ def sizes(arguments):
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
 
 
-def expand(x, *shape):
-    shape = sizes(shape)
-    return x.broadcast_like([x.shape[i - len(shape)] if n == -1 else n for i, n in enumerate(shape)])
-
-
 def topk(x, k, dim=-1, largest=True, sorted=True):
     refuse(x.dtype is sh.i64)  # PyTorch leaves the order of ties open.
     return x.topk(k, dim, largest)
@@ -113,7 +116,7 @@ SAME = """abs neg sign square floor ceil round trunc sqrt rsqrt exp expm1 log lo
 isnan isinf isfinite bitwise_not bitwise_and bitwise_or bitwise_xor mul fmod pow minimum maximum eq ne gt ge
 lt le clamp nan_to_num masked_fill unsqueeze transpose tril triu matmul gather scatter_add select"""
 FUNCTIONAL = """relu silu leaky_relu prelu gelu linear conv1d conv2d conv_transpose1d conv_transpose2d
-layer_norm group_norm rms_norm cross_entropy"""
+conv3d conv_transpose3d layer_norm group_norm rms_norm cross_entropy"""
 LOSSES = "mse_loss l1_loss huber_loss smooth_l1_loss kl_div binary_cross_entropy_with_logits"
 
 CASES = {
@@ -127,7 +130,7 @@ CASES = {
     **{name: along(getattr(sh, name)) for name in ("softmax", "log_softmax", "cumsum")},
     **{
         f"nn.functional.interpolate/{mode}": interpolate
-        for mode in ("nearest", "linear", "bilinear", "trilinear")
+        for mode in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
     },
     **{
         f"nn.functional.pad/{mode}": pad
@@ -150,11 +153,11 @@ CASES = {
     "argsort": lambda x, dim=-1, descending=False, stable=None: x.argsort(dim, descending),
     "topk": topk,
     "reshape": lambda x, *shape: x.reshape_like(sizes(shape)),
-    "permute": lambda x, *axes: x.permute(*sizes(axes)),
+    "permute": sh.permute,
     "flatten": lambda x, start_dim=0, end_dim=-1: x.flatten(start_dim, end_dim),
     "unflatten": sh.unflatten,
     "squeeze/multiple": sh.squeeze,
-    "expand": expand,
+    "expand": lambda x, *shape: x.broadcast_like(sizes(shape)),
     "flip": lambda x, dims: x.flip(dims),
     "roll": lambda x, shifts, dims=None: x.roll(shifts, dims),
     "repeat": lambda x, *counts: x.repeat(*sizes(counts)),
@@ -182,6 +185,14 @@ CASES = {
     "nn.functional.scaled_dot_product_attention": attention,
     "nn.functional.max_pool1d": sh.max_pool1d,
     "nn.functional.max_pool2d": sh.max_pool2d,
+    "nn.functional.max_pool3d": sh.max_pool3d,
+    "nn.functional.avg_pool3d": avg_pool(sh.avg_pool3d),
+    "nn.functional.adaptive_avg_pool3d": adaptive(sh.adaptive_avg_pool3d, 3),
+    "nn.functional.adaptive_max_pool3d": adaptive(sh.adaptive_max_pool3d, 3),
+    "_upsample_bilinear2d_aa": lambda x, output_size, align_corners, **scales: (
+        refuse(*scales.values())
+        or x.interpolate(output_size, None, "bilinear", align_corners, antialias=True)
+    ),
     "nn.functional.avg_pool1d": avg_pool(sh.avg_pool1d),
     "nn.functional.avg_pool2d": avg_pool(sh.avg_pool2d),
     "nn.functional.adaptive_avg_pool2d": adaptive(sh.adaptive_avg_pool2d),

@@ -240,3 +240,40 @@ def conv_transpose2d(
     (8, 5, 20, 20)
     """
     return _transposed(x, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+@checked(_convolving("conv3d", 3))
+def conv3d(
+    x: TensorOf[DT],
+    weight: TensorOf[DT],
+    bias: TensorOf[DT] | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | Literal["same", "valid"] = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> TensorOf[DT]:
+    """Cross-correlation of `(N, In, D, H, W)` with a weight of `(Out, In / groups, KD, KH, KW)`.
+
+    >>> sh.conv3d(sh.ones((8, 3, 4, 10, 10)), sh.ones((5, 3, 3, 3, 3)), stride=2).shape
+    (8, 5, 1, 4, 4)
+    """
+    return _convolved(x, weight, bias, stride, padding, dilation, groups)
+
+
+@checked(_transposing("conv_transpose3d", 3))
+def conv_transpose3d(
+    x: TensorOf[DT],
+    weight: TensorOf[DT],
+    bias: TensorOf[DT] | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> TensorOf[DT]:
+    """The adjoint of `conv3d`, with a weight of `(In, Out / groups, KD, KH, KW)`.
+
+    >>> sh.conv_transpose3d(sh.ones((8, 3, 4, 10, 10)), sh.ones((3, 5, 2, 2, 2)), stride=2).shape
+    (8, 5, 8, 20, 20)
+    """
+    return _transposed(x, weight, bias, stride, padding, output_padding, groups, dilation)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
-from shaped.functional.annotations import DT, Axes, Dims, RuleAxes, RuleShape, TensorOf
+from shaped.functional.annotations import DT, Axes, Dims, PerAxis, RuleAxes, RuleShape, TensorOf
 from shaped.functional.operands import sorted_axes
 from shaped.graph.composite import fused
 from shaped.ops import views
@@ -37,24 +37,28 @@ if TYPE_CHECKING:
 
 
 @planned
-def _order(x: Signature, *axes: int) -> Sizes:
+def _order(x: Signature, *axes: PerAxis) -> Sizes:
     _permute_rule(x, *axes)
-    return many_axes("permute", x, axes)
+    return many_axes("permute", x, _listed(axes))
 
 
-def _permute_rule(x: TensorType, *axes: Dim) -> TensorType:
-    order = many_axes("permute", require_tensor("permute", x), axes)
+def _listed(axes: tuple[Any, ...]) -> Any:
+    return axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+
+
+def _permute_rule(x: TensorType, *axes: Dim | Sequence[Dim]) -> TensorType:
+    order = many_axes("permute", require_tensor("permute", x), _listed(axes))
     if len(order) != len(x.shape):
         raise refusal("permute", f"it needs {len(x.shape)} axes, not {len(order)}", x)
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in order))
 
 
 @shape_rule(_permute_rule)
-def permute(x: TensorOf[DT], *axes: int) -> TensorOf[DT]:
-    """Axis `i` of the result is axis `axes[i]` of `x`.
+def permute(x: TensorOf[DT], *axes: PerAxis) -> TensorOf[DT]:
+    """Axis `i` of the result is axis `axes[i]` of `x`. The axes may come as one sequence.
 
-    >>> sh.zeros((2, 3, 4)).permute(2, 0, 1).shape
-    (4, 2, 3)
+    >>> sh.zeros((2, 3, 4)).permute(2, 0, 1).shape, sh.zeros((2, 3)).permute([1, 0]).shape
+    ((4, 2, 3), (3, 2))
     """
     return views.permute(x, _order(x, *axes))
 
@@ -83,20 +87,28 @@ def transpose(x: TensorOf[DT], first: int = -2, second: int = -1) -> TensorOf[DT
     return views.permute(x, _swapped(x, first, second))
 
 
+def _with_own_sizes(x: TensorType, shape: Sequence[Any]) -> tuple[Any, ...]:
+    own = ((None,) * len(shape) + x.shape)[len(x.shape) :]
+    return tuple([kept if type(n) is int and n == -1 else n for n, kept in zip(shape, own, strict=True)])
+
+
 def _broadcast_like_rule(x: TensorType, shape: RuleShape) -> TensorType:
-    target = require_sizes("broadcast_like", shape)
-    require_stretch("broadcast_like", "the shape", require_tensor("broadcast_like", x), target, x)
+    call = "broadcast_like"
+    target = _with_own_sizes(require_tensor(call, x), require_sizes(call, shape, -1))
+    if any(size is None for size in target):
+        raise refusal(call, "-1 keeps the size of an axis, so it cannot stand for a new one", x)
+    require_stretch(call, "the shape", x, target, x)
     return TensorType(x.dtype, target)
 
 
 @checked(_broadcast_like_rule)
 def broadcast_like(x: TensorOf[DT], shape: Sequence[int]) -> TensorOf[DT]:
-    """`x` repeated, without a copy, along new leading axes and along its axes of size 1.
+    """`x` repeated, without a copy, along new leading axes and along its axes of size 1. A -1 keeps a size.
 
-    >>> sh.tensor([1, 2]).broadcast_like((2, 2)).tolist()
+    >>> sh.tensor([1, 2]).broadcast_like((2, -1)).tolist()
     [[1, 2], [1, 2]]
     """
-    return views.broadcast(x, tuple(shape))
+    return views.broadcast(x, _with_own_sizes(x._signature, shape))
 
 
 def _flip_rule(x: TensorType, axis: RuleAxes) -> TensorType:

@@ -44,7 +44,7 @@ def _slides(
     dilation: PerAxis,
     ceil_mode: bool,
 ) -> tuple[_Slide, ...]:
-    rank = 1 if call.endswith("1d") else 2
+    rank = int(call[-2])
     dilated = () if call.startswith("avg") else (dilation,)
     counts = getattr(rules, call)(x, kernel, stride, padding, *dilated, ceil_mode).shape[-rank:]
     settings = [
@@ -105,11 +105,14 @@ def _binned(x: AnyTensor, axis: int, count: int, greatest: bool) -> AnyTensor:
 @fused()
 @in_full_precision
 def _adapted(x: AnyTensor, counts: Sizes, greatest: bool) -> AnyTensor:
-    (height, width), (rows, columns), first = x.shape[-2:], counts, x.ndim - 2
-    if height % rows or width % columns:
-        return _binned(_binned(x, first, rows, greatest), first + 1, columns, greatest)
-    bins = views.reshape(x, (*x.shape[:-2], rows, height // rows, columns, width // columns))
-    return (reduction.maximum if greatest else average)(bins, (first + 1, first + 3), False)
+    first = x.ndim - len(counts)
+    pairs = list(zip(x.shape[first:], counts, strict=True))
+    if any(size % count for size, count in pairs):
+        for axis, count in enumerate(counts, first):
+            x = _binned(x, axis, count, greatest)
+        return x
+    bins = views.reshape(x, (*x.shape[:first], *[n for size, count in pairs for n in (count, size // count)]))
+    return (reduction.maximum if greatest else average)(bins, tuple(range(first + 1, bins.ndim, 2)), False)
 
 
 def _space(call: str, rank: int, x: TensorType) -> RuleShape:
@@ -179,6 +182,23 @@ def max_pool2d(
     return _greatest(x, _slides("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
+@shape_rule(_sliding("max_pool3d", 3))
+def max_pool3d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> TensorOf[DT]:
+    """`max_pool2d` for `(N, C, D, H, W)`.
+
+    >>> sh.ones((8, 3, 4, 4, 6)).max_pool3d(2).shape
+    (8, 3, 2, 2, 3)
+    """
+    return _greatest(x, _slides("max_pool3d", x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
 @shape_rule(_sliding("min_pool2d", 2))
 def min_pool2d(
     x: TensorOf[DT],
@@ -245,15 +265,33 @@ def avg_pool2d(
     return _averaged(x, slides, bool(count_include_pad))
 
 
-def _adaptive(call: str) -> Callable[..., TensorType]:
+@shape_rule(_averaging("avg_pool3d", 3))
+def avg_pool3d(
+    x: TensorOf[DT],
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> TensorOf[DT]:
+    """`avg_pool2d` for `(N, C, D, H, W)`.
+
+    >>> sh.ones((8, 3, 4, 4, 6)).avg_pool3d(2).shape
+    (8, 3, 2, 2, 3)
+    """
+    slides = _slides("avg_pool3d", x, kernel_size, stride, padding, 1, ceil_mode)
+    return _averaged(x, slides, bool(count_include_pad))
+
+
+def _adaptive(call: str, rank: int) -> Callable[..., TensorType]:
     def rule(x: TensorType, output_size: RulePerAxis) -> TensorType:
-        _space(call, 2, x)
-        return TensorType(x.dtype, (*x.shape[:-2], *per_axis(call, "output_size", output_size, 2)))
+        _space(call, rank, x)
+        return TensorType(x.dtype, (*x.shape[:-rank], *per_axis(call, "output_size", output_size, rank)))
 
     return rule
 
 
-@checked(_adaptive("adaptive_avg_pool2d"))
+@checked(_adaptive("adaptive_avg_pool2d", 2))
 def adaptive_avg_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     """The mean of each window, with windows chosen to give `output_size`.
 
@@ -263,7 +301,17 @@ def adaptive_avg_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     return _adapted(x, each_axis(output_size, 2), False)
 
 
-@checked(_adaptive("adaptive_max_pool2d"))
+@checked(_adaptive("adaptive_avg_pool3d", 3))
+def adaptive_avg_pool3d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
+    """`adaptive_avg_pool2d` for `(N, C, D, H, W)`.
+
+    >>> sh.ones((8, 3, 4, 4, 6)).adaptive_avg_pool3d((2, 2, 3)).shape
+    (8, 3, 2, 2, 3)
+    """
+    return _adapted(x, each_axis(output_size, 3), False)
+
+
+@checked(_adaptive("adaptive_max_pool2d", 2))
 def adaptive_max_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     """The greatest element of each window, with windows chosen to give `output_size`.
 
@@ -271,6 +319,16 @@ def adaptive_max_pool2d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
     [[[3.0, 4.0]]]
     """
     return _adapted(x, each_axis(output_size, 2), True)
+
+
+@checked(_adaptive("adaptive_max_pool3d", 3))
+def adaptive_max_pool3d(x: TensorOf[DT], output_size: PerAxis) -> TensorOf[DT]:
+    """`adaptive_max_pool2d` for `(N, C, D, H, W)`.
+
+    >>> sh.ones((8, 3, 4, 4, 6)).adaptive_max_pool3d((2, 2, 3)).shape
+    (8, 3, 2, 2, 3)
+    """
+    return _adapted(x, each_axis(output_size, 3), True)
 
 
 def _global(call: str) -> Callable[..., TensorType]:

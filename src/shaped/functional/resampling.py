@@ -44,9 +44,9 @@ class _Grid(NamedTuple):
 
 @planned
 def _grids(
-    x: Signature, size: PerAxis | None, factor: Any, mode: str, align_corners: bool
+    x: Signature, size: PerAxis | None, factor: Any, mode: str, align_corners: bool, antialias: bool
 ) -> tuple[_Grid, ...]:
-    shape: Any = _interpolate_rule(x, size, factor, mode, align_corners).shape
+    shape: Any = _interpolate_rule(x, size, factor, mode, align_corners, antialias).shape
     grids = []
     for axis in range(2, len(shape)):
         old, new = x.shape[axis], shape[axis]
@@ -56,8 +56,8 @@ def _grids(
             else 1 / (factor[axis - 2] if isinstance(factor, Sequence) else factor)
         )
         if align_corners:
-            step = (old - 1) / max(1, new - 1)
-        if old != new:
+            step = (old - 1) / (new - 1) if new > 1 else 0
+        if old != new or (mode == "bicubic" and not antialias and step != 1):
             grids.append(
                 _Grid(axis, old, new, step, 0 if align_corners or mode == "nearest" else step / 2 - 0.5)
             )
@@ -124,7 +124,39 @@ def _blended(x: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
     return x
 
 
-_RANKS = {"nearest": (3, 5), "linear": (3, 3), "bilinear": (4, 4), "trilinear": (5, 5)}
+def cubic(distance: AnyTensor, slope: float) -> AnyTensor:
+    """Keys' interpolation kernel, with that slope at distance 1."""
+    near = (distance * (slope + 2) - (slope + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * slope
+    return (distance < 1).where(near, keep(distance < 2, far))
+
+
+def _taps(grid: _Grid, is_cubic: bool, antialias: bool, device: Device) -> tuple[AnyTensor, AnyTensor]:
+    """The old positions that each new one is made of, and their weights, both `(samples, taps)`."""
+    stretch = max(1, grid.step) if antialias else 1
+    reach, start = stretch * (2 if is_cubic else 1), grid.step / 2 - 0.5 if antialias else grid.start
+    place = cast(views.iota(grid.samples, device), f64)[:, None] * grid.step + start
+    old = cast((place - reach).floor(), i64) + 1 + views.iota(math.ceil(2 * reach), device)[None, :]
+    distance = (cast(old, f64) - place).abs() / stretch
+    weights = cubic(distance, -0.5 if antialias else -0.75) if is_cubic else (1 - distance).relu()
+    if antialias:
+        weights = keep((old >= 0) & (old < grid.size), weights)
+        weights = weights / weights.sum(1, True)
+    return old.clamp(0, grid.size - 1), weights
+
+
+@fused(work=lambda x, grids, *_: 4 * _work(x, grids))
+@in_full_precision
+def _filtered(x: AnyTensor, grids: tuple[_Grid, ...], is_cubic: bool, antialias: bool) -> AnyTensor:
+    for grid in reversed(grids):
+        old, weights = _taps(grid, is_cubic, antialias, x.device)
+        taken = _taken(x, old, grid.axis).unflatten(grid.axis, old.shape)
+        weights = views.reshape(cast(weights, x.dtype), views.resized((1,) * x.ndim, grid.axis, *old.shape))
+        x = (taken * weights).sum(grid.axis + 1)
+    return x
+
+
+_RANKS = {"nearest": (3, 5), "linear": (3, 3), "bilinear": (4, 4), "bicubic": (4, 4), "trilinear": (5, 5)}
 
 
 def _scaled(size: Dim, factor: Scalar) -> Dim:
@@ -145,6 +177,7 @@ def _interpolate_rule(
     scale_factor: Scalar | Sequence[Scalar] | None,
     mode: str,
     align_corners: bool,
+    antialias: bool,
 ) -> TensorType:
     call = "interpolate"
     require_choice(call, "mode", mode, *_RANKS)
@@ -153,6 +186,8 @@ def _interpolate_rule(
     )
     if align_corners and mode == "nearest":
         raise ValueError("cannot call interpolate with align_corners and mode='nearest'")
+    if antialias:
+        require_choice("antialiased interpolate", "mode", mode, "bilinear", "bicubic")
     rank = len(x.shape) - 2
     if size is not None and scale_factor is None:
         space = per_axis(call, "size", size, rank)
@@ -173,10 +208,14 @@ def interpolate(
     x: TensorOf[DT],
     size: PerAxis | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Literal["nearest", "linear", "bilinear", "trilinear"] = "nearest",
+    mode: Literal["nearest", "linear", "bilinear", "bicubic", "trilinear"] = "nearest",
     align_corners: bool = False,
+    *,
+    antialias: bool = False,
 ) -> TensorOf[DT]:
     """`(N, C, *space)` resized to `size`, or by `scale_factor`.
+
+    With `antialias`, shrinking averages over all the elements that it covers, as Pillow does.
 
     >>> x = sh.tensor([[[0.0, 4.0]]])
     >>> x.interpolate(scale_factor=2).tolist(), x.interpolate(4, mode="linear").tolist()
@@ -190,5 +229,7 @@ def interpolate(
             if isinstance(factor, tuple | list)
             else plain_number(factor)
         )
-    grids = _grids(x, size, factor, mode, align_corners)
+    grids = _grids(x, size, factor, mode, align_corners, antialias)
+    if grids and (antialias or mode == "bicubic"):
+        return _filtered(x, grids, mode == "bicubic", bool(antialias))
     return (_nearest if mode == "nearest" else _blended)(x, grids) if grids else x._snapshot()

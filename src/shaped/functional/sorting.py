@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
@@ -19,6 +19,16 @@ if TYPE_CHECKING:
     from shaped.tensors import Tensor
 
 NARROWEST_BLOCK = 8
+
+Values = TypeVar("Values", covariant=True)
+Indices = TypeVar("Indices", covariant=True)
+
+
+class Ordered(NamedTuple, Generic[Values, Indices]):
+    """Elements, and the positions that they came from."""
+
+    values: Values
+    indices: Indices
 
 
 def _argsort_rule(x: TensorType, axis: Dim) -> TensorType:
@@ -38,20 +48,20 @@ def argsort(x: Tensor[DT, *Dims], axis: int = -1, descending: bool = False) -> T
 
 def _sort_rule(x: TensorType, axis: Dim) -> tuple[TensorType, TensorType]:
     one_axis("sort", require_tensor("sort", x), axis)
-    return x, TensorType(i64, x.shape)
+    return Ordered(x, TensorType(i64, x.shape))
 
 
 @checked(_sort_rule)
 def sort(
     x: Tensor[DT, *Dims], axis: int = -1, descending: bool = False
-) -> tuple[Tensor[DT, *Dims], Tensor[i64, *Dims]]:
+) -> Ordered[Tensor[DT, *Dims], Tensor[i64, *Dims]]:
     """An axis in order, and the positions that its elements came from.
 
     >>> [each.tolist() for each in sh.tensor([30, 10, 20]).sort()]
     [[10, 20, 30], [1, 2, 0]]
     """
     order = reduction.argsort(x, axis % x.ndim, bool(descending))
-    return indexing.gather(x, order, axis % x.ndim), order
+    return Ordered(indexing.gather(x, order, axis % x.ndim), order)
 
 
 def _topk_rule(x: TensorType, k: Dim, axis: Dim) -> tuple[TensorType, TensorType]:
@@ -59,19 +69,22 @@ def _topk_rule(x: TensorType, k: Dim, axis: Dim) -> tuple[TensorType, TensorType
     if below(x.shape[position], require_size("topk", "k", k)):
         raise refusal("topk", f"k is {k}, and axis {position} has only {x.shape[position]}", x)
     values = with_axis(x, position, k)
-    return values, TensorType(i64, values.shape)
+    return Ordered(values, TensorType(i64, values.shape))
 
 
 @checked(_topk_rule)
-def topk(x: TensorOf[DT], k: int, axis: int = -1, largest: bool = True) -> tuple[TensorOf[DT], TensorOf[i64]]:
+def topk(
+    x: TensorOf[DT], k: int, axis: int = -1, largest: bool = True
+) -> Ordered[TensorOf[DT], TensorOf[i64]]:
     """The `k` greatest, or least, elements along an axis in order, and their positions.
 
-    >>> [each.tolist() for each in sh.tensor([30, 10, 20]).topk(2)]
-    [[30, 20], [0, 2]]
+    >>> best = sh.tensor([30, 10, 20]).topk(2)
+    >>> best.values.tolist(), best.indices.tolist()
+    ([30, 20], [0, 2])
     """
     axis %= x.ndim
     order = _leading(x.detach(), k, axis, bool(largest))
-    return indexing.gather(x, order, axis), order
+    return Ordered(indexing.gather(x, order, axis), order)
 
 
 @fused()

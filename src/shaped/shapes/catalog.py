@@ -9,7 +9,7 @@ FAMILIES = {
     "binary": "apply_binary apply_binaryf",
     "classification": "cross_entropy binary_cross_entropy_with_logits kl_div",
     "comparison": "eq ne gt ge lt le try_eq try_ne try_gt try_ge try_lt try_le",
-    "convolution": "conv1d conv_transpose1d conv2d conv_transpose2d",
+    "convolution": "conv1d conv_transpose1d conv2d conv_transpose2d conv3d conv_transpose3d",
     "creation": "tensor zeros ones full zeros_like ones_like full_like arange linspace eye",
     "exchange": "to",
     "indexing": "select gather scatter scatter_add one_hot embedding",
@@ -17,8 +17,9 @@ FAMILIES = {
     "layout": "permute transpose broadcast_like flip roll repeat repeat_interleave pad tril triu",
     "normalization": "layer_norm rms_norm group_norm batch_norm standardize normalize",
     "notation": "einsum rearrange",
-    "pooling": "max_pool1d max_pool2d min_pool2d avg_pool1d avg_pool2d adaptive_avg_pool2d "
-    "adaptive_max_pool2d global_avg_pool2d global_max_pool2d global_min_pool2d",
+    "pooling": "max_pool1d max_pool2d max_pool3d min_pool2d avg_pool1d avg_pool2d avg_pool3d "
+    "adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d "
+    "global_avg_pool2d global_max_pool2d global_min_pool2d",
     "products": "matmul linear",
     "random": "uniform normal randint permutation categorical dropout",
     "reduction": "sum prod mean max min argmax argmin any all cumsum var std logsumexp",
