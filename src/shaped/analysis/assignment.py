@@ -13,6 +13,7 @@ from shaped.analysis.sequences import items_of, length, spread
 from shaped.analysis.values import (
     UNKNOWN,
     UNKNOWN_TENSOR,
+    Cell,
     Choice,
     DictValue,
     Form,
@@ -181,6 +182,8 @@ def run_augmented(m: Machine, node: ast.AugAssign) -> None:
     m.frame.node = node
     if isinstance(before, ListValue) and isinstance(node.op, ast.Add):
         calls.call(m, containers.method(before, "extend"), [operand])
+    elif isinstance(before, Cell) and not isinstance(node.target, ast.Name):
+        operators.binary(m, node.op, before, operand)  # The cell stays, and so do its dtype and shape.
     else:
         assign(m, node.target, expressions.recorded(m, node, operators.binary(m, node.op, before, operand)))
 

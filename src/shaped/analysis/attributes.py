@@ -3,12 +3,24 @@
 from dataclasses import replace
 from functools import partial
 
-from shaped.analysis import assuming, calls, classes, containers, externals, matching, modules, specs, tensors
+from shaped.analysis import (
+    arrays,
+    assuming,
+    calls,
+    classes,
+    containers,
+    externals,
+    matching,
+    modules,
+    specs,
+    tensors,
+)
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import branch, mapped, present, split
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    Array,
     Cell,
     Choice,
     Class,
@@ -51,6 +63,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
             return tensors.attribute(m, value, name)
         case Instance():
             return _of_instance(m, value, name)
+        case Array():
+            return arrays.attribute(value, name)
         case External():
             return externals.member(m, value, name)
         case Scope():
@@ -101,6 +115,8 @@ def member_of_unknown(m: Machine, value: Unknown, suffix: str) -> Value:
 def special(m: Machine, instance: Instance, name: str) -> Value:
     """A method such as `__call__`, which Python looks for in the class alone."""
     found = instance.cls.find(name)
+    if name != "__init__":
+        m.uncalled.pop(instance, None)
     return MISSING if found is MISSING else _bound(m, found, instance, instance.cls)
 
 
@@ -159,8 +175,8 @@ def _forget(m: Machine, instance: Instance, name: str) -> None:
 def open_up(m: Machine, instance: Instance) -> None:
     """For an object of which any attribute may have been set."""
     m.store(instance, ("more",), True)
-    for name, value in list(instance.fields.items()):
-        if isinstance(name, str) and not isinstance(value, Instance | Cell):
+    for name in list(instance.fields):
+        if isinstance(name, str):
             m.store(instance, name, UNKNOWN)
 
 

@@ -14,6 +14,7 @@ from shaped.analysis.values import (
     MISSING,
     REAL,
     UNKNOWN,
+    Array,
     Cell,
     Class,
     Descriptor,
@@ -46,6 +47,8 @@ def _length(m: Machine, value: Value) -> Value:
             return calls.call(m, method, [])
         if isinstance(each, ListValue):
             return mapped(m.resolve(each.fields["items"]), lambda items: length(items_of(m, items)))
+        if isinstance(each, Array) and each.shape:
+            return each.shape[0]
         if type(each) is Unknown:
             return attributes.member_of_unknown(m, each, ".shape[0]").size
         return len(each) if isinstance(each, str) else length(items_of(m, each))

@@ -37,6 +37,7 @@ from shaped.analysis.values import (
     TypeVariable,
     Unknown,
     Value,
+    is_layer,
     is_several,
     leaves,
     new_list,
@@ -63,7 +64,6 @@ def call(m: Machine, callee: Value, args: list[Value], kwargs: Keywords | None =
         case External():
             return externals.call(m, callee, args, kwargs)
         case Instance() if callee.cls.find("__call__") is not MISSING:
-            m.uncalled.pop(callee, None)
             return call(m, attributes.special(m, callee, "__call__"), args, kwargs)
         case tensors.Spelled():
             return tensors.refuse_parentheses(m, callee)
@@ -89,6 +89,8 @@ def call_unknown(m: Machine, values: list[Value]) -> Value:
             m.store(value, "items", (Run(UNKNOWN),))
         elif isinstance(value, DictValue):
             m.store(value, "entries", UNKNOWN)
+        elif is_layer(value) and m.source.mixes_floats:
+            layers.convert(m, value, UNKNOWN)
         elif type(value) is Unknown:
             for each in variables(value.size):
                 m.cache.pop(("members", each.scope.partition("/")[0]), None)

@@ -13,6 +13,7 @@ from shaped.analysis.sequences import items_of, length, spread
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    Array,
     Assumptions,
     Cell,
     Choice,
@@ -82,7 +83,7 @@ def _truth(m: Machine, value: Value) -> Value:
 
 
 def _guess(m: Machine, *key: Value) -> Choice:
-    anonymous = any(isinstance(each, Real) or each in (UNKNOWN, DYNAMIC) for each in key)
+    anonymous = any(isinstance(each, Real | Array) or each in (UNKNOWN, DYNAMIC) for each in key)
     return undecided() if anonymous else m.condition(key, Doubt.GUESS)
 
 
@@ -132,13 +133,17 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, tested: bool =
         and right is not None
     ):
         return tensors.operate(m, name, [left, right])
-    if any(type(each) is Unknown for each in options) and not tested:
+    if any(type(each) in (Unknown, Array) for each in options) and not tested:
         return UNKNOWN  # It may be a tensor.
     return select(left, lambda a: select(right, lambda b: _ordered(m, name, a, b)))
 
 
 def _identical(m: Machine, a: Value, b: Value) -> Value:
-    if isinstance(a, Unknown | DTypeVariable) or isinstance(b, Unknown | DTypeVariable):
+    if isinstance(a, Array) and b is None:
+        return False
+    if is_dtype(a) and is_dtype(b):
+        return _equal(m, a, b)
+    if isinstance(a, Unknown) or isinstance(b, Unknown):
         return _guess(m, "is", a, b) if not (isinstance(a, External) and a == b) else True
     if a is None or b is None or isinstance(a, bool) or isinstance(b, bool):
         return a is b
@@ -185,6 +190,11 @@ def _equal(m: Machine, a: Value, b: Value) -> Value:
         )
     if isinstance(a, Instance) and isinstance(b, Instance) and a.cls.bases == {"enum.Enum"}:
         return a is b
+    if is_dtype(a) and is_dtype(b):
+        pair = sorted((a, b), key=lambda each: (isinstance(each, type), repr(each)))
+        if not all(getattr(each, "name", True) for each in pair):
+            return undecided()
+        return a == b or m.condition(("same", *pair), Doubt.GUESS, dtypes=tuple(pair))
     if is_key(a) and is_key(b):
         return a is b
     if isinstance(a, Real) or isinstance(b, Real):
@@ -211,7 +221,7 @@ def _equal_sizes(m: Machine, a: Dim, b: Dim) -> Value:
     if len(terms) == 1 and all(len(to_polynomial(each) or ()) == 1 for each in (a, b)):
         return False
     gap = gap if terms[0][1] > 0 else -gap
-    return m.condition(("zero", gap), Doubt.DATA, gap)
+    return m.condition(("zero", gap), Doubt.DATA, equation=gap)
 
 
 def _ordered(m: Machine, name: str, a: Value, b: Value) -> Value:
@@ -240,7 +250,9 @@ def _positive(m: Machine, excess: Dim) -> Value:
         return negate(_positive(m, 1 - excess))
     # A size that is not above 1 is taken to be 1.
     single = as_atom(to_polynomial(excess + 1) or ()) is not None
-    return negate(m.condition(("at most 0", excess), Doubt.DATA, excess if single else None))
+    return negate(
+        m.condition(("at most 0", excess), Doubt.DATA, equation=excess if single else None, bound=excess)
+    )
 
 
 def fits(m: Machine, pattern: ast.pattern, subject: Value) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from shaped.analysis import attributes, calls, conditions, tensors
+from shaped.analysis import arrays, attributes, calls, conditions, tensors
 from shaped.analysis.joining import any_item, flatten
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import branch, mapped, present, snapshot, split
@@ -12,6 +12,7 @@ from shaped.analysis.sources import MUTATORS
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    Array,
     Cell,
     Choice,
     Class,
@@ -43,6 +44,8 @@ def read_item(m: Machine, owner: Value, key: Value) -> Value:
     if any(isinstance(each, StaticTensor | Cell) for each in leaves(owner)):
         return tensors.operate(m, "index", [owner, key])
     match owner:
+        case Array():
+            return arrays.index(m, owner, key)
         case tensors.Spelled():
             return tensors.with_shape(m, owner, key)
         case External(path="shaped.Gradients"):

@@ -52,6 +52,8 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
         raise OverBudget
     handler = _HANDLERS.get(type(node))
     value = handler(m, node) if handler else UNKNOWN
+    if type(value) is StaticTensor and m.at_root:
+        m.overrule(node, "object")  # mypy's name for an item of a dict that holds other things too
     return recorded(m, node, value) if m.record else value
 
 
@@ -154,7 +156,7 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
 def _compare(m: Machine, node: ast.Compare, tested: bool = False) -> Value:
     left, result = evaluate(m, node.left), True
     for op, comparator in zip(node.ops, node.comparators, strict=True):
-        right = evaluate(m, comparator)
+        right = _items(m, comparator.elts) if isinstance(comparator, ast.Set) else evaluate(m, comparator)
         m.frame.node = node
         outcome = conditions.compare(m, op, left, right, tested)
         if len(node.ops) == 1:
@@ -237,11 +239,6 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
     return DictValue(entries=containers.entries_from(m, tuple(pairs)))
 
 
-def _set(m: Machine, node: ast.Set) -> Value:
-    items = _items(m, node.elts)
-    return tuple(dict.fromkeys(items)) if all(isinstance(each, str) for each in items) else UNKNOWN
-
-
 def _text(m: Machine, node: ast.JoinedStr) -> Value:
     """Only a name such as `f"layer{i}"` matters."""
     pieces = [
@@ -296,7 +293,6 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.SetComp: _comprehension,
     ast.DictComp: _comprehension,
     ast.Dict: _dict,
-    ast.Set: _set,
     ast.JoinedStr: _text,
     ast.NamedExpr: _walrus,
     ast.Yield: _yield,

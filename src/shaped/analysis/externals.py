@@ -40,10 +40,16 @@ _MARKERS = ("Tensor", "Shape", "L", "Dyn", "Add", "Sub", "Mul", "Div", "nn", "da
 @cache
 def _known() -> dict[str, Callable[..., Value]]:
     """What a call of each name gives. An entry takes the machine, and then the call's own arguments."""
-    from shaped.analysis import builtin_functions, configuration, library_functions, standard_library
+    from shaped.analysis import arrays, builtin_functions, configuration, library_functions, standard_library
 
     built_in = {f"builtins.{name}": function for name, function in builtin_functions.FUNCTIONS.items()}
-    return built_in | standard_library.FUNCTIONS | configuration.FUNCTIONS | library_functions.FUNCTIONS
+    return (
+        built_in
+        | standard_library.FUNCTIONS
+        | arrays.FUNCTIONS
+        | configuration.FUNCTIONS
+        | library_functions.FUNCTIONS
+    )
 
 
 @cache

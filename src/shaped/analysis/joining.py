@@ -7,6 +7,7 @@ from shaped.analysis.values import (
     MISSING,
     REAL,
     UNKNOWN,
+    Array,
     Cell,
     Choice,
     Condition,
@@ -96,6 +97,8 @@ def widen(a: Value, b: Value, depth: int = 0) -> Value:
         return UNKNOWN
     if isinstance(a, StaticTensor):
         return StaticTensor(a.dtype if a.dtype == b.dtype else ANY_DTYPE, widen_shapes(a.shape, b.shape))
+    if isinstance(a, Array) and len(a.shape) == len(b.shape):
+        return Array(shape=_widen_items(a.shape, b.shape, depth))
     if isinstance(a, tuple):
         return _widen_items(a, b, depth)
     if isinstance(a, dict):

@@ -25,6 +25,7 @@ from shaped.analysis.values import (
     is_dtype,
     is_layer,
     leaves,
+    new_list,
 )
 from shaped.dtypes import FLOATS
 from shaped.shapes.dims import differ
@@ -106,15 +107,18 @@ def _of_module(m: Machine, function: Function, module: Value, args: list[Value])
         for each in _within(module, set()):
             if isinstance(each, Instance):
                 attributes.write(m, each, "training", args[0] if args else name == "train")
+    elif name in ("modules", "named_modules"):
+        inside = filter(is_layer, _within(module, set()))
+        return new_list(tuple(each if name == "modules" else (UNKNOWN, each) for each in inside))
     elif name == "to_dtype":
-        _convert(m, module, snapshot(m, args[0]) if args else UNKNOWN)
+        convert(m, module, snapshot(m, args[0]) if args else UNKNOWN)
     elif name == "__call__" and isinstance(module, Instance) and module.cls.find("forward") is not MISSING:
         m.fail(f"cannot call {module.cls.name}: it has a forward method; name it __call__", "operator")
     returns = getattr(function.node, "returns", None)
     return module if returns and ast.unparse(returns) == "Self" else UNKNOWN
 
 
-def _convert(m: Machine, module: Value, dtype: Value) -> None:
+def convert(m: Machine, module: Value, dtype: Value) -> None:
     def converted(tensor: Value) -> Value:
         if not isinstance(tensor, StaticTensor):
             return tensor

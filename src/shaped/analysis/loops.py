@@ -166,6 +166,7 @@ def _later_turns(
     after, growth = state(), dict[ListValue, set[Dim]]()
     for widening in range(_MOST_WIDENINGS + 1):
         initial, stable = _initial(m, mark), widening > 0
+        last = widening == _MOST_WIDENINGS or m.exhausted
         merged: Changes = {}
         for place, value in after.items():
             before = general.get(place, initial[place])
@@ -180,8 +181,8 @@ def _later_turns(
                 merged[place] = widen(before, value)
                 if not same(merged[place], before):
                     stable = False
-                    merged[place] = UNKNOWN if widening == _MOST_WIDENINGS else merged[place]
-        done = stable or widening == _MOST_WIDENINGS or m.exhausted
+                    merged[place] = UNKNOWN if last else merged[place]
+        done = stable or last
         for place, value in merged.items():
             if isinstance(place[0], ListValue):
                 total = (
@@ -191,8 +192,10 @@ def _later_turns(
                 )
                 value = merged[place] = _grown(m, initial[place], value, value, total)
             m.store(*place, value)
-        if done or not turn(None):
-            return
+        # A branch on the index may be one that no late turn takes, so only the first two turns report.
+        with m.quiet():
+            if done or not turn(None):
+                return
         general, after = merged, state()
 
 

@@ -26,7 +26,8 @@ from shaped.analysis.values import (
     serial,
 )
 from shaped.errors import DTypeError, ShapeError
-from shaped.shapes.dims import DYNAMIC, Dim, Symbolic, substitute, variable, variables
+from shaped.shapes.dims import DYNAMIC, Symbolic, substitute, variable, variables
+from shaped.shapes.dtype_solving import DTypeVariable
 from shaped.shapes.exactness import PLAIN
 from shaped.shapes.polynomials import Variable
 from shaped.shapes.reshape_order import ReshapeOrderError
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 MOST_STEPS: Final = 400_000
 """Expressions evaluated for one statement of a checked function. Past it, calls are no longer followed."""
+MOST_IDLE_STEPS: Final = 10_000
+"""The same, for steps with no tensor operation among them."""
 DEEPEST_CALL: Final = 48
 RUN_TIME: Final = PLAIN + "!"
 """Starts the scope of a size that depends on a tensor's elements, which no caller can vouch for."""
@@ -87,8 +90,10 @@ class Machine:
         self.symbols: list[Variable] = []
         # Objects older than this were made before the checked function began, and may have changed since.
         self.epoch = 0
-        self.steps = 0
+        self.steps = self.last_operation = 0
         self.muted = 0
+        # Whether the call is one that the analysis made up, and so may take no branch that is in doubt.
+        self.cautious = False
         self.looping = 0
         # How many enclosing statements may catch an exception.
         self.guarded = 0
@@ -109,7 +114,8 @@ class Machine:
 
     @property
     def exhausted(self) -> bool:
-        return self.steps > MOST_STEPS or len(self.frames) > DEEPEST_CALL
+        idle = self.steps - self.last_operation > MOST_IDLE_STEPS
+        return idle or self.steps > MOST_STEPS or len(self.frames) > DEEPEST_CALL
 
     @contextmanager
     def entered(self, frame: Frame) -> Iterator[Frame]:
@@ -158,10 +164,10 @@ class Machine:
             return self.symbol(name)
         return Unknown(self.symbol(name)) if value is UNKNOWN else value
 
-    def condition(self, key: Any, doubt: Doubt, equation: Dim | None = None) -> Choice:
+    def condition(self, key: Any, doubt: Doubt, **meaning: Value) -> Choice:
         """The bool that a test gives, which is the same wherever the same test is made."""
         if ("condition", key) not in self.cache:
-            self.cache["condition", key] = Choice(Condition(doubt, equation), True, False)
+            self.cache["condition", key] = Choice(Condition(doubt, **meaning), True, False)
         made: Choice = self.cache["condition", key]
         return made
 
@@ -185,8 +191,11 @@ class Machine:
         except ZeroDivisionError:
             return DYNAMIC
 
+    def current_dtype(self, dtype: Any) -> Any:
+        return self.facts.fields.get(dtype, dtype) if type(dtype) is DTypeVariable else dtype
+
     def current_tensor(self, tensor: StaticTensor) -> StaticTensor:
-        return StaticTensor(tensor.dtype, tuple(map(self.current, tensor.shape)))
+        return StaticTensor(self.current_dtype(tensor.dtype), tuple(map(self.current, tensor.shape)))
 
     def site(self) -> Site:
         """Where the innermost code that is not the library's stands."""
@@ -195,7 +204,9 @@ class Machine:
 
     def fail(self, error: ShapeError | DTypeError | str, code: str | None = "shape") -> None:
         # A callee's branch on something that is not understood may be one that these arguments never take.
-        if self.muted or any(doubt is Doubt.GUESS and depth > 1 for doubt, depth in self.forks):
+        if self.muted or any(
+            self.cautious or (doubt is Doubt.GUESS and depth > 1) for doubt, depth in self.forks
+        ):
             return
         if not isinstance(error, str):
             code = "dtype" if isinstance(error, DTypeError) else "shape"
@@ -215,7 +226,7 @@ class Machine:
                         return f"layer {position} of {frame.receiver.cls.name}: "
         return ""
 
-    def overrule(self, node: ast.expr | ast.stmt, *codes: str) -> None:
+    def overrule(self, node: ast.expr | ast.stmt | ast.arg, *codes: str) -> None:
         """Have mypy keep its own errors of these kinds to itself on the node's lines."""
         if self.frame.scope.source is self.source:
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)

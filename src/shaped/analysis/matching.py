@@ -115,7 +115,7 @@ class _Gathered:
     def _add_dtype(self, subject: str, wanted: StaticDType, given: StaticDType) -> None:
         wanted = self._bindings.get(wanted, wanted)
         if is_dtype(wanted):
-            self._dtypes.append(DTypeExpectation(subject, wanted, given))
+            self._dtypes.append(DTypeExpectation(subject, self._m.current_dtype(wanted), given))
 
     def _add_tuple(self, subject: str, parts: tuple[Any, ...], value: tuple[Value, ...]) -> None:
         sizes = all(isinstance(each, Variadic) or each.kind == "size" for each in parts)

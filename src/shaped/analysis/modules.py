@@ -50,6 +50,7 @@ def _execute(m: Machine, source: Source) -> None:
             statements.run(m, source.tree.body)
     finally:
         m.trail, m.facts, m.forks, m.frames, m.epoch, m.steps, m.symbols = saved
+        m.last_operation = m.steps
 
 
 def member(m: Machine, module: Scope, name: str) -> Value:
@@ -73,7 +74,13 @@ def look_up(m: Machine, name: str) -> Value:
 def _read(m: Machine, scope: Scope, name: str) -> Value:
     value = scope.fields[name]
     if type(value) is Deferred:
-        return _imported(m, value.module, value.name)
+        # Meanwhile the name is not there, so `from . import part` finds the file and a circle of imports ends.
+        del scope.fields[name]
+        try:
+            value = _imported(m, value.module, value.name)
+        finally:
+            scope.fields[name] = value
+        return value
     if scope.born < m.epoch and (scope, name) not in m.facts.fields:
         changed = scope.source.mutated
         if (

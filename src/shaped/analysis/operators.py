@@ -4,7 +4,7 @@ import ast
 import operator
 from typing import Final
 
-from shaped.analysis import attributes, calls, containers, specs, tensors
+from shaped.analysis import arrays, attributes, calls, containers, specs, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import present, split
 from shaped.analysis.sequences import MOST_ITEMS, as_run, items_of, length, spread
@@ -12,6 +12,7 @@ from shaped.analysis.values import (
     MISSING,
     REAL,
     UNKNOWN,
+    Array,
     Cell,
     Choice,
     Class,
@@ -63,6 +64,8 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
         return tensors.operate(m, rule, [a, b]) if rule else UNKNOWN
     if isinstance(a, Choice) or isinstance(b, Choice):
         return split(m, a, lambda x: split(m, b, lambda y: binary(m, op, x, y)))
+    if isinstance(a, Array) or isinstance(b, Array):
+        return UNKNOWN if name == "matmul" else arrays.combine(m, a, b)
     if isinstance(a, External) and isinstance(b, External):
         return Form(specs.UNION, (a, b), m.frame.scope) if name == "or" else UNKNOWN
     for own, other, method in ((a, b, f"__{name}__"), (b, a, f"__r{name}__")):

@@ -10,6 +10,7 @@ from shaped.analysis.machine import Changes, Dead, Machine
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    Array,
     Cell,
     Choice,
     Condition,
@@ -44,6 +45,13 @@ class Returned:
     value: Value
 
 
+@dataclass(frozen=True)
+class Bound:
+    """The fact that a size is at most 0."""
+
+    size: Dim
+
+
 def assume(m: Machine, condition: Condition, truth: bool) -> None:
     if (known := m.facts.fields.get(condition)) is not None:
         if known is not truth:
@@ -52,7 +60,16 @@ def assume(m: Machine, condition: Condition, truth: bool) -> None:
     m.store(m.facts, condition, truth)
     for implied in condition.implies[truth]:
         assume(m, *implied)
-    if truth and isinstance(zero := m.current(condition.equation), Symbolic) and zero.polynomial:
+    if truth and condition.dtypes:
+        m.store(m.facts, *condition.dtypes)
+    equation = condition.equation if truth else None
+    if condition.bound is not None:
+        # What is at most 0, and not at most -1, is 0.
+        m.store(m.facts, Bound(condition.bound), truth)
+        edge = condition.bound - (not truth)
+        if m.facts.fields.get(Bound(edge)) and m.facts.fields.get(Bound(edge + 1)) is False:
+            equation = edge
+    if isinstance(zero := m.current(equation), Symbolic) and zero.polynomial:
         _solve(m, zero)
 
 
@@ -122,7 +139,7 @@ def _join(m: Machine, condition: Condition, yes: Value, no: Value) -> Value:
         return Returned(_join(m, condition, yes.value, no.value))
     if isinstance(leaves(yes)[0], Jump | Returned):
         return yes if yes is no else Choice(condition, yes, no)
-    if condition.equation is not None and type(yes) is type(no) is StaticTensor:
+    if (condition.equation or condition.dtypes) and type(yes) is type(no) is StaticTensor:
         # What was computed while two sizes were known to be equal may only be spelled differently.
         mark = len(m.trail)
         assume(m, condition, True)
@@ -214,6 +231,8 @@ def _settled(m: Machine, value: Value, merge: bool, depth: int) -> Value:
         return list(items) if isinstance(items, tuple) else UNKNOWN
     if kind is slice:
         return slice(*_settled(m, (value.start, value.stop, value.step), merge, depth))
+    if kind is Array:
+        return Array(shape=tuple(map(m.current, value.shape)))
     if kind is Run:
         return Run(_settled(m, value.item, merge, depth + 1), m.current(value.count), value.at)
     return Unknown(m.current(value.size)) if kind is Unknown else value

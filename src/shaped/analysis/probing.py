@@ -12,7 +12,7 @@ from itertools import chain, product
 
 from shaped import dtypes
 from shaped.analysis.joining import widen_shapes
-from shaped.analysis.values import Real, Run, StaticTensor, Unknown, Value, is_dim
+from shaped.analysis.values import Real, Run, StaticTensor, Unknown, Value, is_constant, is_dim
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, ShapeError
 from shaped.shapes.dims import DYNAMIC, Dim, Dims, Undecided, variable, variables
@@ -166,6 +166,8 @@ class _Trial:
         try:
             result = rule(*given, **named)
         except (ShapeError, DTypeError) as error:
+            if repr(_OPAQUE) in str(error) or (self._floats and "must be an integer" in str(error)):
+                raise Undecided from None
             raise type(error)(self._reword(str(error))) from None
         except Undecided:
             raise
@@ -202,12 +204,10 @@ class _Trial:
                 return slice(self._fill(value.start), self._fill(value.stop), self._fill(value.step))
             case Either():
                 return self._fill(value.second if self._variant else value.first)
-            case Unknown():
-                return _OPAQUE
             case Real():
                 self._floats += 1
                 return 8.0 * self._floats**2 if self._variant else 1 - 0.75 / self._floats
-        return value
+        return value if is_constant(value) or is_dim(value) else _OPAQUE
 
     def _fill_dtype(self, dtype: StaticDType) -> type[DType]:
         if not isinstance(dtype, DTypeVariable):

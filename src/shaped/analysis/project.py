@@ -52,7 +52,7 @@ class Project:
                 len(f.chain) < len(each.chain) and f.functions[0] and f.functions[0] in each.functions[1:]
                 for f in faults
             ):
-                kept.setdefault((each.site, each.code is None), each)
+                kept.setdefault((each.site.line, each.message if each.code is None else None), each)
         return replace(report, findings=sorted(kept.values(), key=lambda each: each.site))
 
     def _analysed(self, source: Source) -> Report:

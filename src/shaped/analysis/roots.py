@@ -26,7 +26,7 @@ def check_module(m: Machine) -> None:
 def _apart(m: Machine) -> Iterator[None]:
     """What happens inside is undone, and nothing older is trusted to have kept its state."""
     mark, epoch = len(m.trail), m.epoch
-    m.epoch, m.steps = serial(), 0
+    m.epoch, m.steps, m.last_operation = serial(), 0, 0
     for fact in [each for each in m.facts.fields if isinstance(each, tuple)]:
         m.store(m.facts, fact, MISSING)
     try:
@@ -76,13 +76,15 @@ def _try_out(m: Machine, scope: Scope) -> None:
         function = instance.cls.find("__call__")
         if not isinstance(function, Function) or function.owner is None or calls.is_stub(function):
             continue
-        if function.scope.source.is_library and not instance.cls.derives("Sequential"):
+        # A `Sequential` that is filled from a list may be meant as no more than a list.
+        listed = any(isinstance(each, ast.Starred) for each in getattr(node, "args", ()))
+        if function.scope.source.is_library and (listed or not instance.cls.derives("Sequential")):
             continue
         with _apart(m), m.entered(Frame(scope, node)):
             bindings = calls.bindings_of(m, function, instance)
             values = assuming.Assumer(m, bindings).arguments(function)
-            record, m.record = m.record, False
+            record, m.record, m.cautious = m.record, False, True
             try:
                 calls.run_with(m, function, instance, values, bindings)
             finally:
-                m.record = record
+                m.record, m.cautious = record, False

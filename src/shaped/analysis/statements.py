@@ -68,7 +68,7 @@ def _step(m: Machine, node: ast.stmt) -> Value:
 def _guarded(m: Machine, node: ast.stmt) -> Value:
     """A statement of the checked code has a budget of its own, and a failure to analyse it ends there."""
     if not m.looping:
-        m.steps = 0
+        m.steps = m.last_operation = 0
     try:
         return _step(m, node)
     except Dead:
@@ -102,6 +102,11 @@ def _define(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Class
             m.defined.append(made)
             if any(getattr(each, "path", "") == "typing.overload" for each in decorators):
                 m.overrule(node, "overload-cannot-match", "overload-overlap")
+    elif m.at_root and made.derives("Module") and isinstance(call := made.fields.get("__call__"), Function):
+        # A layer's subclass is free to take other arguments.
+        for part in call.node.args.args:
+            m.overrule(part, "override")
+        m.report.overruled.add((call.node.lineno, "override"))
     for decorator in decorators[::-1]:
         made = calls.call(m, decorator, [made])
     m.store(m.frame.scope, node.name, made)
@@ -202,6 +207,8 @@ def _with(m: Machine, node: ast.With) -> Value:
             return run(m, node.body)
     finally:
         m.guarded -= 1
+        for statement in node.body:
+            assignment.forget_targets(m, statement)
 
 
 def _match(m: Machine, node: ast.Match) -> Value:

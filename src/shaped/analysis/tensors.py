@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from shaped import dtypes
-from shaped.analysis import arguments, calls, matching, specs
+from shaped.analysis import arguments, arrays, calls, matching, specs
 from shaped.analysis.machine import RUN_TIME, Dead, Machine
 from shaped.analysis.paths import mapped, snapshot, split, split_all
 from shaped.analysis.probing import Misuse, parts, probe
@@ -22,6 +22,7 @@ from shaped.analysis.values import (
     Run,
     StaticTensor,
     TypeVariable,
+    Unknown,
     Value,
     is_dim,
     is_dtype,
@@ -122,6 +123,7 @@ def _backward(m: Machine, loss: Value, *args: Value, **kwargs: Value) -> Value:
 
 _METHODS: dict[str, Callable[..., Value]] = {
     "item": item,
+    "numpy": lambda m, tensor: arrays.of_tensor(snapshot(m, tensor)),
     "tolist": _to_list,
     "assign": _assign,
     "backward": _backward,
@@ -135,6 +137,8 @@ def operate(m: Machine, name: str, args: Sequence[Value], kwargs: dict[str, Valu
         return UNKNOWN
     if name in _METHODS and args:
         return calls.call_native(m, partial(_METHODS[name], m), list(args), kwargs)
+    if name == "tensor":
+        args = [arrays.as_tensor(m.resolve(each)) for each in args]
     if name.startswith("try_"):
         with m.quiet():
             return apply(m, rule, args, kwargs)
@@ -150,11 +154,12 @@ def apply(m: Machine, rule: Rule, args: Sequence[Value], kwargs: dict[str, Value
 
     def attempt(values: Items) -> Value:
         given, named = list(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
-        m.steps += 8
+        m.last_operation = m.steps = m.steps + 8
         pairs: list[object] = []
         token = assumed.set(pairs)
         try:
-            if calls.MORE in named:
+            # A list that looks empty may have been filled through a name that was not followed.
+            if calls.MORE in named or (name in ("concat", "stack") and given[:1] == [[]]):
                 raise Undecided
             result = _probed(m, rule, *arguments.fitted(rule, given, named))
         except (ShapeError, DTypeError) as error:
@@ -252,7 +257,7 @@ def _with_run_time_sizes(m: Machine, name: str, values: Items, result: Value) ->
 def with_shape(m: Machine, spelled: Spelled, key: Value) -> Value:
     """`x.reshape[key]`, which is a function of no arguments."""
     m.overrule(m.frame.node, "index")
-    entries = key if isinstance(key, tuple) else (key,)
+    entries = (UNKNOWN_RANK,) if type(key) is Unknown else key if isinstance(key, tuple) else (key,)
     solution, reader = matching.solution_of(m, m.frame.bindings), specs.Reader(m, m.frame.scope)
     dims: list[Value] = []
     unseen: list[Value] = []

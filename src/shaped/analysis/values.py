@@ -14,7 +14,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, TypeAlias, TypeGuard
 
 from shaped.dtypes import FLOATS, DType
-from shaped.shapes.dims import DYNAMIC, Dim, Symbolic
+from shaped.shapes.dims import DYNAMIC, Dim, Dims, Symbolic
 from shaped.shapes.dtype_solving import ANY_DTYPE, DTypeVariable, StaticDType
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
 
@@ -62,6 +62,13 @@ class External(Unknown):
 
 
 @dataclass(frozen=True, slots=True)
+class Array(Unknown):
+    """A NumPy array, of which only the shape is known."""
+
+    shape: Dims = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Real:
     """A float that is not a constant. `ratio` is its numerator and denominator, where those are dims."""
 
@@ -81,7 +88,8 @@ class Doubt(Enum):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Condition:
-    """Something that is true on some runs. `equation` is zero when it holds.
+    """Something that is true on some runs. When it holds, `equation` is zero, `bound` is at most
+    zero, and the two `dtypes` are the same.
 
     `implies` holds what follows from its being false, and from its being true.
     """
@@ -89,6 +97,8 @@ class Condition:
     doubt: Doubt
     equation: Dim | None = None
     implies: tuple[Assumptions, Assumptions] = ((), ())
+    bound: Dim | None = None
+    dtypes: tuple[StaticDType, StaticDType] | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -154,6 +154,8 @@ class Reporter:
             covered = any(each.site.line <= info.line <= each.site.end_line for each in report.findings)
             used = covered and bool(self._errors.used_ignored_lines[path][info.line])
             return used or _ignores_only_shapes(file, info.line)
+        if '"object"' in info.message and (info.line, "object") in report.overruled:
+            return True
         return (info.line, code) in report.overruled
 
 

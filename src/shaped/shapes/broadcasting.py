@@ -3,7 +3,7 @@
 from itertools import zip_longest
 
 from shaped.errors import ShapeError
-from shaped.shapes.dims import Dims, differ, has_plain, merge, show
+from shaped.shapes.dims import DYNAMIC, Dims, differ, has_plain, merge, show
 from shaped.shapes.requirements import Allowed, Operand, refusal, require_alike, require_fit
 from shaped.shapes.types import TensorType
 
@@ -39,6 +39,11 @@ def broadcast(call: str, left: Dims, right: Dims) -> Dims:
             f"cannot {attempt}: the result would be {show(result)}; "
             "add an axis with [:, None] or drop one with squeeze"
         )
+    lower = min(left, right, key=len)
+    for size, met in zip(lower[::-1], higher[::-1], strict=False):
+        # A plain int may equal anything, but (n, 4) with (n,) is surely meant to go along the first axis.
+        if has_plain(size) and size in higher and met not in (size, DYNAMIC) and not has_plain(met):
+            raise ShapeError(f"cannot {attempt}: {size} would meet {met}; add an axis with [:, None]")
     return tuple(map(merge, higher, result))
 
 

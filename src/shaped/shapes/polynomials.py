@@ -5,6 +5,7 @@ equal polynomials are equal tuples. Variables stand for sizes, and divisors are 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from math import gcd
 from typing import NamedTuple, TypeAlias
 
@@ -177,6 +178,7 @@ def substitute(polynomial: Polynomial, value_of: Callable[[Variable], Polynomial
     return total
 
 
+@lru_cache(maxsize=4096)
 def render(polynomial: Polynomial) -> str:
     """Python's spelling, with added terms before subtracted ones: `2*H*(D//H) - 1`."""
     text = ""
