@@ -243,7 +243,7 @@ def test_an_integer_scalar_is_an_index():
 def test_no_error_names_an_internal_class():
     x, messages = sh.ones((2, 2)), []
     for function in filter(inspect.isfunction, (getattr(sh, name) for name in sh.__all__)):
-        if function.__module__.startswith("shaped.functional") and function not in (sh.einsum, sh.rearrange):
+        if function.__module__.startswith("shaped.functional"):
             for count in range(1, 7):
                 for first in (x, (2, 2)):
                     try:

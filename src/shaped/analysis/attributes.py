@@ -154,8 +154,9 @@ def _of_class(m: Machine, instance: Instance, name: str) -> Value:
         open_up(m, instance)
     if name == "_replace" and cls.is_record:
         return Partial(External(path="dataclasses.replace"), (instance,))
-    inherited = name in ("state_dict", "load_state_dict")
-    open_ended = inherited or cls.bases or instance.assumed or cls.find("__getattr__") is not MISSING
+    open_ended = (
+        name == "state_dict" or cls.bases or instance.assumed or cls.find("__getattr__") is not MISSING
+    )
     return UNKNOWN if open_ended or name.startswith("__") or ("more",) in instance.fields else MISSING
 
 

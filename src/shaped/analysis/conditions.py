@@ -235,7 +235,8 @@ def _ordered(m: Machine, name: str, a: Value, b: Value) -> Value:
             return undecided()
     if not (is_dim(a) and is_dim(b)):
         if isinstance(a, Real) or isinstance(b, Real):
-            return undecided(Doubt.DATA)
+            # `rate > 0` turns a layer on or off, as a flag does.
+            return undecided(Doubt.OPTION if (name, b) == ("gt", 0) else Doubt.DATA)
         return _guess(m, name, a, b) if all(map(_has_identity, (a, b))) else undecided()
     gap = m.current(a) - m.current(b)
     excess = {"gt": gap, "ge": gap + 1, "lt": -gap, "le": 1 - gap}[name]

@@ -1,68 +1,62 @@
 """Settings that come from JSON or from a command line."""
 
+import argparse
 import json
 from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 from shaped.analysis import calls, containers, standard_library
 from shaped.analysis.machine import Machine
-from shaped.analysis.sequences import items_of
+from shaped.analysis.paths import snapshot
 from shaped.analysis.values import (
-    REAL,
     UNKNOWN,
     DictValue,
-    External,
-    ListValue,
     Native,
     Value,
+    is_constant,
     new_list,
 )
 
+_TYPES = {"builtins.int": int, "builtins.float": float, "builtins.str": str}
+_ACTIONS = (None, "store", "store_true", "store_false", "append", "count")
+
+
+def _converted(data: object) -> Value:
+    if isinstance(data, dict):
+        return DictValue(entries={key: _converted(value) for key, value in data.items()})
+    return new_list(tuple(map(_converted, data))) if isinstance(data, list) else data
+
 
 def _from_json(m: Machine, text: Value, **options: Value) -> Value:
-    def converted(data: object) -> Value:
-        if isinstance(data, dict):
-            return DictValue(entries={key: converted(value) for key, value in data.items()})
-        return new_list(tuple(map(converted, data))) if isinstance(data, list) else data
-
     try:
-        return converted(json.loads(text)) if isinstance(text, str) and not options else UNKNOWN
+        return _converted(json.loads(text)) if isinstance(text, str) and not options else UNKNOWN
     except ValueError:
         return UNKNOWN
 
 
 def _parser(m: Machine, *args: Value, **options: Value) -> Value:
-    """An `ArgumentParser`. Its options' defaults hold only where the command line is an empty list."""
-    parser, declared = standard_library.namespace(m), DictValue(entries={})
+    """An `ArgumentParser`. An option is a symbol, unless the code itself spells the command line."""
+    parser, declared = standard_library.namespace(m), new_list()
     parser.assumed = True
 
     def add(*flags: Value, **settings: Value) -> None:
-        names = [each for each in flags if isinstance(each, str)]
-        longest = next((each for each in names if each.startswith("--")), names[0] if names else "")
-        containers.write_item(
-            m, declared, settings.get("dest", longest.lstrip("-").replace("-", "_")), settings
-        )
+        containers.extend(m, declared, ((flags, tuple(settings.items())),))
 
     def parse(args: Value = None) -> Value:
-        exact = isinstance(args, ListValue | tuple) and not items_of(m, args) and "parents" not in options
-        entries = containers.entries_of(m, declared) or {}
-        made = standard_library.namespace(
-            m, **{key: _option(m, key, each, exact) for key, each in entries.items()}
+        added = snapshot(m, declared)
+        found = (
+            _parsed(m, added, snapshot(m, args))
+            if isinstance(added, list) and "parents" not in options
+            else {}
         )
+        made = standard_library.namespace(m, **found)
         m.store(made, ("more",), True)
         return made
 
-    def set_defaults(**defaults: Value) -> None:
-        for key, value in defaults.items():
-            containers.write_item(m, declared, key, {"default": value})
-
-    methods: dict[str, Callable[..., Value]] = {
-        "add_argument": add,
-        "parse_args": parse,
-        "set_defaults": set_defaults,
-    }
-    for name, method in methods.items():
-        parser.fields[name] = Native(partial(_run, method))
+    parser.fields["add_argument"] = Native(partial(_run, add))
+    parser.fields["parse_args"] = Native(partial(_run, parse))
+    parser.fields["set_defaults"] = Native(lambda m, args, kwargs: calls.call_unknown(m, [declared]))
     return parser
 
 
@@ -70,15 +64,37 @@ def _run(method: Callable[..., Value], m: Machine, args: list[Value], kwargs: di
     return calls.call_native(m, method, args, kwargs)
 
 
-def _option(m: Machine, name: str, settings: dict[str, Value], exact: bool) -> Value:
-    default, kind = settings.get("default"), settings.get("type")
-    if exact and settings.get("action") in ("store_true", "store_false"):
-        return settings.get("default", settings["action"] == "store_false")
-    if exact and "action" not in settings and not (isinstance(default, str) and kind):
-        return default
-    if default is None or "nargs" in settings or not isinstance(kind, External):
-        return m.named(UNKNOWN, f"args.{name}")
-    return {"builtins.int": m.symbol(f"args.{name}"), "builtins.float": REAL}.get(kind.path, UNKNOWN)
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def _parsed(m: Machine, added: list[Value], line: Value) -> dict[str, Value]:
+    """What is known of each option. Constants are given to a real parser."""
+    parser, found = _Parser(add_help=False), dict[str, Value]()
+    exact = isinstance(line, list) and all(isinstance(word, str) for word in line)
+    try:
+        for flags, pairs in added:
+            settings = {
+                key: _TYPES.get(getattr(value, "path", ""), value) for key, value in pairs if key != "help"
+            }
+            plain = settings.get("action") in _ACTIONS and all(map(_is_literal, settings.values()))
+            action = parser.add_argument(*flags, **(settings if plain else {"dest": settings.get("dest")}))
+            exact &= plain
+            single = plain and action.nargs is None and action.default is not None
+            name = f"args.{action.dest}"
+            found[action.dest] = m.symbol(name) if single and action.type is int else m.named(UNKNOWN, name)
+        return (
+            {key: _converted(value) for key, value in vars(parser.parse_args(line)).items()}
+            if exact
+            else found
+        )
+    except (argparse.ArgumentError, AttributeError, IndexError, TypeError, ValueError):
+        return {}
+
+
+def _is_literal(value: Value) -> bool:
+    return all(map(_is_literal, value)) if isinstance(value, list) else is_constant(value)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {

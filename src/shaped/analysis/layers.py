@@ -68,6 +68,8 @@ def call_method(m: Machine, function: Function, args: list[Value], kwargs: dict[
         if name == "require_divisible":
             _require_divisible(m, args, kwargs)
         return None
+    if name == "quantize" and owner is None:
+        return receiver
     if owner and owner.name == "Module":
         return _of_module(m, function, receiver, [*args[1:], *kwargs.values()])
     if name == "__call__" and owner and owner.name in LAYERS and owner.name.startswith(_BY_RULE):
@@ -110,6 +112,8 @@ def _of_module(m: Machine, function: Function, module: Value, args: list[Value])
     elif name in ("modules", "named_modules"):
         inside = filter(is_layer, _within(module, set()))
         return new_list(tuple(each if name == "modules" else (UNKNOWN, each) for each in inside))
+    elif name == "load_state_dict" and m.source.mixes_floats:
+        convert(m, module, UNKNOWN)
     elif name == "to_dtype":
         convert(m, module, snapshot(m, args[0]) if args else UNKNOWN)
     elif name == "__call__" and isinstance(module, Instance) and module.cls.find("forward") is not MISSING:

@@ -153,7 +153,7 @@ class _Trial:
     ) -> None:
         self._variant = variant
         self._ranks = list(ranks)
-        self._spellings: dict[str, str] = {}
+        self._spellings: dict[Dims, Pattern] = {}
         self._stand_ins = stand_ins
         self._uses: dict[DTypeVariable, int] = {}
         self._axes: dict[Variadic, Dims] = {}
@@ -194,7 +194,7 @@ class _Trial:
             case StaticTensor():
                 shape = tuple(dim for item in value.shape for dim in self._expand(item))
                 if UNKNOWN_RANK in value.shape:
-                    self._spellings[str(shape)] = show_pattern(value.shape)
+                    self._spellings[shape] = value.shape
                 return TensorType(self._fill_dtype(value.dtype), shape)
             case DTypeVariable():
                 return self._fill_dtype(value)
@@ -254,7 +254,7 @@ class _Trial:
                 if dtype not in self._concrete:
                     message = re.sub(rf"\b{dtype!r}\b", repr(unknown), message)
         for filled, written in self._spellings.items():
-            message = message.replace(filled, written)
+            message = message.replace(str(filled), show_pattern(written))
         return message
 
 
