@@ -59,6 +59,8 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
 
 def recorded(m: Machine, node: ast.expr | ast.stmt, value: Value) -> Value:
     source = m.frame.scope.source
+    if m.steering.observe:
+        m.steering.observe(m, node, value)
     if m.record and not m.muted and not source.is_library:
         for each in leaves(m.resolve(value)):
             items = each if isinstance(each, tuple) else (each,)

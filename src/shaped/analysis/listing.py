@@ -13,14 +13,15 @@ LOST = "<- shape lost"
 def annotate(source: Source, report: Report) -> str:
     lines = source.text.removesuffix("\n").split("\n")
     for statement in statements_in(source.tree):
-        sites = [Site.of(source.path, each) for each in _values(statement)]
+        sites = [Site.of(source.path, each) for each in values_of(statement)]
         if found := [display.summarise(report.shapes[each]) for each in sites if each in report.shapes]:
             mark = f"  {LOST}" if any(lost for _, lost in found) else ""
             lines[sites[-1].end_line - 1] += f"  # {', '.join(shown for shown, _ in found)}{mark}"
     return "".join(f"{line}\n" for line in lines)
 
 
-def _values(statement: ast.AST) -> Iterator[ast.expr | ast.stmt]:
+def values_of(statement: ast.AST) -> Iterator[ast.expr | ast.stmt]:
+    """What a statement assigns or returns."""
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Return) and statement.value:
         yield statement.value
     elif isinstance(statement, ast.AugAssign):

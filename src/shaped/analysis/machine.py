@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from shaped.analysis.reports import Finding, Report, Site
+from shaped.analysis.steering import Steering
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
@@ -76,6 +77,7 @@ class Machine:
         self.evaluate, self.iterate = evaluate, iterate
         self.sources, self.source, self.record = sources, source, record
         self.report = Report()
+        self.steering = Steering()
         self.findings: list[Finding] = []
         self.frames: list[Frame] = []
         self.modules: dict[str, Value] = {}

@@ -9,6 +9,7 @@ from shaped.analysis import classes, expressions, roots
 from shaped.analysis.machine import Machine
 from shaped.analysis.reports import Finding, Report
 from shaped.analysis.sources import Finder, Source, Sources, in_library, search
+from shaped.analysis.steering import Steering
 
 _RECURSION = 2**14
 
@@ -26,10 +27,12 @@ class Project:
         texts: Mapping[str, str] | None = None,
         find: Finder | None = None,
         record: bool = False,
+        steering: Steering | None = None,
     ) -> None:
         self._folders, self._record = list(folders), record
         self.sources = Sources(find or search(self._folders, texts or {}), texts or {})
         self._reports: dict[Source, Report] = {}
+        self._steering = steering or Steering()
 
     def check(self, path: str, module: str | None = None) -> Report:
         """The errors of one file. Nothing is checked in a file that does not reach `shaped` by its imports."""
@@ -58,6 +61,7 @@ class Project:
     def _analysed(self, source: Source) -> Report:
         if source not in self._reports:
             m = Machine(self.sources, source, self._record, expressions.evaluate, classes.items_of)
+            m.steering = self._steering
             closure = self.sources.closure(source)
             if any(in_library(name) for each in closure.values() for name in each.imports):
                 sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))

@@ -13,6 +13,7 @@ from shaped.analysis.values import MISSING, Function, Instance, Scope, Value, se
 
 def check_module(m: Machine) -> None:
     scope = modules.new_scope(m, m.source, "__main__")
+    scope.fields.update(m.steering.names)
     with m.entered(Frame(scope, m.source.tree)):
         # Whatever ends the top level early, the definitions after it are still checked.
         for statement in m.source.tree.body:
@@ -42,7 +43,7 @@ def _apart(m: Machine) -> Iterator[None]:
 
 def _check_defined(m: Machine) -> None:
     functions = list({each.node: each for each in m.defined if not calls.is_stub(each)}.values())
-    m.defined = []
+    functions, m.defined = list(filter(m.steering.wanted, functions)), []
     for owner, methods in groupby(functions, lambda each: each.owner):
         with _apart(m):
             receiver = assuming.Assumer(m, {}, rigid=True).instance(owner, (), "self") if owner else None

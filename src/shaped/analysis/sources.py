@@ -7,7 +7,7 @@ import sysconfig
 import tokenize
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Final, TypeAlias
 
@@ -179,6 +179,12 @@ class Sources:
         return found
 
 
-@lru_cache(maxsize=1024)
+_latest: dict[tuple[str, str], Source] = {}
+
+
 def _source(module: str, path: str, text: str) -> Source:
-    return Source(module, path, text)
+    """Only a file's latest text stays parsed, so that edits take no more memory."""
+    known = _latest.get((module, path))
+    if known is None or known.text != text:
+        known = _latest[module, path] = Source(module, path, text)
+    return known
