@@ -32,5 +32,11 @@ else:
             )
         return globals()[name]
 
+    def load_ipython_extension(shell: object) -> None:
+        import_module("shaped.editor.extension").load(shell)
+
+    def unload_ipython_extension(shell: object) -> None:
+        import_module("shaped.editor.extension").unload(shell)
+
     def __dir__() -> list[str]:
         return sorted([*__getattr__("__all__"), "data", "distributed", "io", "nn", "optim"])

@@ -37,7 +37,7 @@ class Project:
     def check(self, path: str, module: str | None = None) -> Report:
         """The errors of one file. Nothing is checked in a file that does not reach `shaped` by its imports."""
         if module is None:
-            module, folder = _module_at(Path(path))
+            module, folder = module_at(Path(path))
             self._folders += [folder] * (folder not in self._folders)
         source = self.sources.at(module, path)
         if source is None:
@@ -71,7 +71,7 @@ class Project:
         return self._reports[source]
 
 
-def _module_at(path: Path) -> tuple[str, str]:
+def module_at(path: Path) -> tuple[str, str]:
     """A file's module name, and the folder from which it has that name."""
     names, folder = [path.stem] * (path.stem != "__init__"), path.parent
     while (folder / "__init__.py").is_file() and folder.resolve().name:

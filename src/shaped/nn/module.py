@@ -157,6 +157,16 @@ class Module(Composite):
 
         return summarize(self, inputs)
 
+    def __repr__(self) -> str:
+        from shaped.nn.summary import tree
+
+        return tree(self)
+
+    def _repr_html_(self) -> str:
+        from shaped.nn.summary import html_table
+
+        return html_table(self)
+
     def _convert(self, function: Callable[[AnyCell], AnyTensor]) -> Self:
         cells = self._found(Assignable)
         # All are converted before any changes, so that running out of memory leaves a usable model.

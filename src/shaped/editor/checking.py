@@ -1,0 +1,155 @@
+"""One check of an open file: of all of it, or of just the functions that an edit touched."""
+
+import ast
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from shaped.analysis import Finding, Project, Site, display, layers
+from shaped.analysis.generic_syntax import parse
+from shaped.analysis.machine import Machine
+from shaped.analysis.paths import snapshot
+from shaped.analysis.project import module_at
+from shaped.analysis.sources import Source
+from shaped.analysis.steering import Steering
+from shaped.analysis.values import Instance, Value, is_dim, is_layer
+from shaped.editor.suppression import unsuppressed
+
+Seen: TypeAlias = list[tuple[bool, Value]]
+Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
+
+_MOST_LAYERS = 8
+
+
+class Outdated(BaseException):
+    """An edit has come since the check began. The analysis would catch an `Exception`."""
+
+
+@dataclass
+class Checked:
+    """`shapes` and `layers` also cover the other files that this one calls into, whose text is in `read`.
+
+    `names` has each word of each import that the result may depend on. `part` has the lines of the functions
+    that were checked, if those were not all.
+    """
+
+    source: Source
+    findings: list[Finding] = field(default_factory=list)
+    shapes: dict[Site, Seen] = field(default_factory=dict)
+    layers: dict[Site, list[tuple[bool, str]]] = field(default_factory=dict)
+    read: dict[str, str] = field(default_factory=dict)
+    names: frozenset[str] = frozenset()
+    faults: list[str] = field(default_factory=list)
+    part: frozenset[int] | None = None
+
+
+def check(
+    path: str,
+    texts: Mapping[str, str],
+    roots: Sequence[str],
+    is_outdated: Callable[[], bool] = bool,
+    touched: Collection[int] | None = None,
+) -> Checked | None:
+    """None if the file has a syntax error. `texts` has this file's text, and that of any other open one."""
+    found: dict[Site, list[tuple[bool, str]]] = {}
+    chosen: list[Definition] = []
+    names: dict[str, Value] = {}
+
+    def observe(m: Machine, node: ast.expr | ast.stmt, value: Value) -> None:
+        if is_outdated():
+            raise Outdated
+        if type(value) is Instance and not m.muted and not m.frame.scope.source.is_library:
+            seen = found.setdefault(Site.of(m.frame.scope.source.path, node), [])
+            if (m.at_root or len(seen) < _MOST_LAYERS) and is_layer(value):
+                seen.append((m.at_root, _describe(m, value)))
+
+    steering = Steering(lambda function: touched is None or _within(function.node, chosen), names, observe)
+    # Imports are looked for beside the script or its outermost package, and then in the project.
+    module, folder = module_at(Path(path))
+    folders = [folder, *(str(each) for root in roots for each in (Path(root), Path(root, "src")))]
+    project = Project(folders, texts, record=True, steering=steering)
+    source = project.sources.at(module, path)
+    if source is None or not (source.tree.body or _parses(source.text)):
+        return None
+    if touched is not None and (edited := list(_edited(source.tree, touched))):
+        names["__name__"] = source.module
+        chosen += [*edited, *([] if all(map(_is_annotated, edited)) else _entry_points(source.tree))]
+    report = project.check(path, module)
+    read = project.sources.closure(source).values()
+    return Checked(
+        source,
+        unsuppressed(report.findings, source.text),
+        report.shapes,
+        found,
+        {each.path: each.text for each in read},
+        frozenset(word for each in read for name in each.imports for word in name.split(".")),
+        report.faults,
+        None if touched is None else frozenset(line for each in chosen for line in _lines(each)),
+    )
+
+
+def _parses(text: str) -> bool:
+    try:
+        parse(text)
+    except Exception:
+        return False
+    return True
+
+
+def _lines(node: ast.stmt) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def _within(node: Definition | ast.Lambda, chosen: Sequence[Definition]) -> bool:
+    return any(node.lineno in _lines(each) for each in chosen)
+
+
+def _edited(owner: ast.Module | ast.ClassDef, touched: Collection[int]) -> Iterator[Definition]:
+    """The functions that have these lines. A constructor decides the shapes in all its class's methods."""
+    for node in owner.body:
+        if not any(line in touched for line in _lines(node)):
+            continue
+        if isinstance(node, ast.ClassDef):
+            yield from _edited(node, touched)
+        elif isinstance(owner, ast.ClassDef) and getattr(node, "name", "__init__") == "__init__":
+            yield from (each for each in owner.body if isinstance(each, Definition))
+        elif isinstance(node, Definition):
+            yield node
+
+
+def _is_annotated(function: Definition) -> bool:
+    return all(each.annotation or each.arg in ("self", "cls") for each in function.args.args)
+
+
+def _entry_points(tree: ast.Module) -> list[Definition]:
+    """The functions that the top level calls. Code without annotations gets its shapes from them."""
+    top = (each for each in tree.body if not isinstance(each, Definition | ast.ClassDef))
+    calls = (each for statement in top for each in ast.walk(statement) if isinstance(each, ast.Call))
+    called = {getattr(each.func, "id", "") for each in calls}
+    return [each for each in tree.body if isinstance(each, Definition) and each.name in called]
+
+
+def _describe(m: Machine, layer: Instance) -> str:
+    """`Linear(in_features=D, out_features=3*D)`, and for a user's module the sizes and layers that it holds."""
+
+    def call(each: Instance) -> str:
+        own = layers.settings(each.cls.name) if each.cls.scope.source.is_library else []
+        values = ((name, snapshot(m, each.fields.get(name))) for name in own or list(each.fields))
+        sizes = (f"{name}={_size(value)}" for name, value in values if isinstance(name, str) and _size(value))
+        return f"{each.cls.name}({', '.join(sizes)})"
+
+    held = layer.fields.get("layers") if layer.cls.scope.source.is_library else None
+    rows = [call(layer)]
+    for name, value in enumerate(held) if isinstance(held, tuple) else layer.fields.items():
+        if is_layer(value):
+            rows.append(f"  {name}: {call(value)}")
+        elif not _size(value := snapshot(m, value)) and (shown := display.describe(value)):
+            rows.append(f"  {name}: {shown}")
+    return "\n".join(rows)
+
+
+def _size(value: Value) -> str:
+    value = getattr(value, "size", value)
+    is_size = is_dim(value) or (isinstance(value, tuple) and value and all(map(is_dim, value)))
+    return str(value) if is_size else ""
