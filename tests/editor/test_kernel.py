@@ -31,6 +31,8 @@ CELLS = {
     "not defined": "1 / 0\ndef join(a, b):\n    return a + b",
     "old definition": "join(x, x.transpose()).shape",
     "nested": "%%capture\nif os.sep == '?':\n    x @ x",
+    "array": "import numpy as np\nrows = eval('np.ones((4, 6))')",
+    "from array": "def g():\n    return sh.tensor(rows, f32) @ x",
     "syntax": "def (",
     "printed": "net",
     "unload": "%unload_ext shaped",
@@ -85,7 +87,7 @@ def test_a_live_model_is_known_as_it_is_now(ran):
 
 def test_no_other_cell_has_a_report(ran):
     reported = {name for name, cell in ran.items() if stream(cell, "stderr")}
-    assert reported == {"live", "earlier function", "model", "alias", "nested"}
+    assert reported == {"live", "earlier function", "model", "alias", "nested", "from array"}
     assert {name for name, cell in ran.items() if raised(cell)} == {
         "earlier function",
         "model",

@@ -19,7 +19,7 @@ def test_a_module_prints_as_its_tree():
         "Tower(",
         "  width=4",
         "  start: Parameter(f32 (1, 4))",
-        "  stem: Conv2d(in_channels=3, out_channels=4, kernel_size=(3, 3), padding=(1, 1))",
+        "  stem: Conv2d(in_channels=3, out_channels=4, kernel_size=3, padding=1)",
         "  floors.0-2: 3 x Linear(in_features=4, out_features=4)",
         "  floors.3: Linear(in_features=4, out_features=2, bias=False)",
         "  left: ReLU()",

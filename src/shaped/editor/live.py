@@ -4,10 +4,13 @@ import sys
 from dataclasses import is_dataclass
 from types import FunctionType, ModuleType, SimpleNamespace
 
+import numpy as np
+
 from shaped.analysis import attributes, modules, standard_library
 from shaped.analysis.machine import Machine
 from shaped.analysis.values import (
     UNKNOWN,
+    Array,
     Cell,
     Class,
     DictValue,
@@ -54,6 +57,9 @@ class Reflector:
         if issubclass(kind, Tensor) and isinstance(live, Tensor):
             tensor = StaticTensor(live.dtype, live.shape)
             return Cell(tensor=tensor) if isinstance(live, Parameter | Buffer) else tensor
+        if type(live) is np.ndarray:
+            is_numeric = live.ndim and live.dtype.kind in "biuf"
+            return Array(shape=live.shape) if is_numeric else UNKNOWN
         if type(live) is list or type(live) is tuple:
             short = len(live) <= _MOST_ITEMS
             items = (
