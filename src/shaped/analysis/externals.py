@@ -33,6 +33,8 @@ _OPERATIONS = (
     "markers",
     "shapes",
     "tensors",
+    "jitted",
+    "transforms",
 )
 _MARKERS = ("Tensor", "Shape", "L", "Dyn", "Add", "Sub", "Mul", "Div", "nn", "data", "jit", "grad")
 
@@ -40,7 +42,14 @@ _MARKERS = ("Tensor", "Shape", "L", "Dyn", "Add", "Sub", "Mul", "Div", "nn", "da
 @cache
 def _known() -> dict[str, Callable[..., Value]]:
     """What a call of each name gives. An entry takes the machine, and then the call's own arguments."""
-    from shaped.analysis import arrays, builtin_functions, configuration, library_functions, standard_library
+    from shaped.analysis import (
+        arrays,
+        builtin_functions,
+        configuration,
+        library_functions,
+        standard_library,
+        transforms,
+    )
 
     built_in = {f"builtins.{name}": function for name, function in builtin_functions.FUNCTIONS.items()}
     return (
@@ -49,6 +58,7 @@ def _known() -> dict[str, Callable[..., Value]]:
         | arrays.FUNCTIONS
         | configuration.FUNCTIONS
         | library_functions.FUNCTIONS
+        | transforms.FUNCTIONS
     )
 
 

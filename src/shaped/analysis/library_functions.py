@@ -1,26 +1,20 @@
 """What the functions of `shaped` give that have no shape rule."""
 
 from collections.abc import Callable
-from functools import partial
 
-from shaped.analysis import calls, standard_library, tensors
+from shaped.analysis import standard_library, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import as_size, mapped, snapshot
 from shaped.analysis.values import (
-    UNKNOWN,
     UNKNOWN_TENSOR,
     Cell,
-    Function,
-    Native,
     Run,
     StaticTensor,
     Value,
     is_dim,
 )
 from shaped.shapes.dims import DYNAMIC, Dim, differ
-from shaped.shapes.requirements import require_loss
-from shaped.shapes.solving import UNKNOWN_RANK, show_pattern
-from shaped.shapes.types import TensorType
+from shaped.shapes.solving import UNKNOWN_RANK
 from shaped.shapes.windows import per_axis
 
 
@@ -29,27 +23,6 @@ def _cell(m: Machine, value: Value, *args: Value, **options: Value) -> Value:
         return tensor if isinstance(tensor := snapshot(m, each), StaticTensor) else UNKNOWN_TENSOR
 
     return Cell(tensor=mapped(m.resolve(value), held))
-
-
-def _require_loss(loss: TensorType) -> None:
-    require_loss("grad", loss)
-
-
-def _differentiated(with_value: bool, m: Machine, function: Value) -> Value:
-    def run(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        node = m.frame.node
-        loss = calls.call(m, function, args, kwargs)
-        m.frame.node = node
-        tensors.apply(m, _require_loss, [loss], {})
-        first = snapshot(m, args[0]) if args else None
-        gradient = first if isinstance(first, StaticTensor) else UNKNOWN
-        return (loss, gradient) if with_value else gradient
-
-    spec = calls.result_spec(m, function) if isinstance(function, Function) else None
-    if spec and spec.kind == "tensor" and any(map(is_dim, shape := spec.parts[1])):
-        m.fail(f"cannot call grad on shape {show_pattern(shape)}: reduce it to rank 0 with sum or mean")
-        return UNKNOWN
-    return Native(run)
 
 
 def _batches(m: Machine, *columns: Value, batch_size: Value, **options: Value) -> Value:
@@ -90,11 +63,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "shaped.Parameter": _cell,
     "shaped.data.batches": _batches,
     "shaped.from_dlpack": lambda m, *args, **options: UNKNOWN_TENSOR,
-    "shaped.grad": partial(_differentiated, False),
     "shaped.jit": standard_library.unchanged,
     "shaped.no_compile": standard_library.unchanged,
     "shaped.no_grad": standard_library.unchanged,
     "shaped.per_axis": _per_axis,
     "shaped.typechecked": standard_library.unchanged,
-    "shaped.value_and_grad": partial(_differentiated, True),
 }
