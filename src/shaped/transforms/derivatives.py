@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Literal,
@@ -25,44 +24,45 @@ from shaped.transforms.batching import each_example
 from shaped.transforms.linearisation import Linearisation
 from shaped.transforms.structure import require_alike, tensors_of
 
-if TYPE_CHECKING:
-    from shaped.tensors import Tensor
-
 
 class HasParameters(Protocol):
     def named_parameters(self) -> Any: ...
 
 
-M = TypeVar("M", bound=HasParameters)
 X = TypeVar("X")
 R = TypeVar("R")
-Aux = TypeVar("Aux")
-Y = TypeVar("Y", bound="Tensor[Any]")
+Other = TypeVar("Other", covariant=True)
 Primals = TypeVarTuple("Primals")
 Rest = ParamSpec("Rest")
+
+
+# The gradient's type follows from the argument of each call, since a lambda's parameter has none.
+class _Gradient(Protocol):
+    @overload
+    def __call__(self, x: HasParameters, /, *args: Any, **kwargs: Any) -> Gradients: ...
+    @overload
+    def __call__(self, x: X, /, *args: Any, **kwargs: Any) -> X: ...
+
+
+class _AfterValue(Protocol[Other]):
+    @overload
+    def __call__(self, x: HasParameters, /, *args: Any, **kwargs: Any) -> tuple[Other, Gradients]: ...
+    @overload
+    def __call__(self, x: X, /, *args: Any, **kwargs: Any) -> tuple[Other, X]: ...
+
+
+class _BeforeAux(Protocol[Other]):
+    @overload
+    def __call__(self, x: HasParameters, /, *args: Any, **kwargs: Any) -> tuple[Gradients, Other]: ...
+    @overload
+    def __call__(self, x: X, /, *args: Any, **kwargs: Any) -> tuple[X, Other]: ...
 
 
 def _at_first(call: str, function: Any, x: object, args: Any, kwargs: Any, has_aux: bool) -> Linearisation:
     return Linearisation(call, lambda x: function(x, *args, **kwargs), {"the first argument": x}, has_aux)
 
 
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[M, Rest], Y], has_aux: Literal[False] = False
-) -> Callable[Concatenate[M, Rest], tuple[Y, Gradients]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[X, Rest], Y], has_aux: Literal[False] = False
-) -> Callable[Concatenate[X, Rest], tuple[Y, X]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[M, Rest], tuple[Y, Aux]], has_aux: Literal[True]
-) -> Callable[Concatenate[M, Rest], tuple[tuple[Y, Aux], Gradients]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[X, Rest], tuple[Y, Aux]], has_aux: Literal[True]
-) -> Callable[Concatenate[X, Rest], tuple[tuple[Y, Aux], X]]: ...
-def value_and_grad(function: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
+def value_and_grad(function: Callable[..., R], has_aux: bool = False) -> _AfterValue[R]:
     """A function that returns what `function` does, and then the gradient that `grad` would give.
 
     >>> value, slope = sh.value_and_grad(lambda x: x * x)(sh.tensor(3.0))
@@ -81,21 +81,9 @@ def value_and_grad(function: Callable[..., Any], has_aux: bool = False) -> Calla
 
 
 @overload
-def grad(
-    function: Callable[Concatenate[M, Rest], Y], has_aux: Literal[False] = False
-) -> Callable[Concatenate[M, Rest], Gradients]: ...
+def grad(function: Callable[..., Any], has_aux: Literal[False] = False) -> _Gradient: ...
 @overload
-def grad(
-    function: Callable[Concatenate[X, Rest], Y], has_aux: Literal[False] = False
-) -> Callable[Concatenate[X, Rest], X]: ...
-@overload
-def grad(
-    function: Callable[Concatenate[M, Rest], tuple[Y, Aux]], has_aux: Literal[True]
-) -> Callable[Concatenate[M, Rest], tuple[Gradients, Aux]]: ...
-@overload
-def grad(
-    function: Callable[Concatenate[X, Rest], tuple[Y, Aux]], has_aux: Literal[True]
-) -> Callable[Concatenate[X, Rest], tuple[X, Aux]]: ...
+def grad(function: Callable[..., tuple[Any, R]], has_aux: Literal[True]) -> _BeforeAux[R]: ...
 def grad(function: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     """A function that returns the gradient of the rank-0 result of `function` for its first argument.
 
@@ -108,7 +96,7 @@ def grad(function: Callable[..., Any], has_aux: bool = False) -> Callable[..., A
     >>> sh.grad(lambda p: p["a"] * p["b"])({"a": sh.tensor(2.0), "b": sh.tensor(5.0)})["a"].item()
     5.0
     """
-    both = value_and_grad(function, True) if has_aux else value_and_grad(function)
+    both = value_and_grad(function, has_aux)
 
     @wraps(function, updated=())
     def differentiated(x: Any, /, *args: Any, **kwargs: Any) -> Any:
