@@ -9,6 +9,8 @@ from pathlib import Path
 from shaped.errors import FileFormatError
 from shaped.io.atomic import AnyPath, spelled_out
 
+INDEX = "an index of shards"
+
 _MAGIC = {
     b"\x93NUMPY": "npy",
     b"PK\x03\x04": "npz",
@@ -36,7 +38,7 @@ def reading(path: AnyPath, wanted: str, *damage: type[Exception]) -> Iterator[st
         *damage,
     )
     try:
-        found = _format_of(name)
+        found = format_of(name)
         if found in _FORMATS and found != wanted:
             raise ValueError(f"it is in the {found} format; use load_{found}")
         if found != wanted:
@@ -56,7 +58,8 @@ def require_room(needed: int, max_bytes: int | None) -> None:
         raise ValueError(f"its tensors take {needed:,} bytes, and the limit (max_bytes) is {limit:,}")
 
 
-def _format_of(name: str) -> str:
+def format_of(name: str) -> str:
+    """The name of a file's format, or what else it is."""
     mode = os.stat(name).st_mode
     if not stat.S_ISREG(mode):
         return "a folder" if stat.S_ISDIR(mode) else "not a regular file"
@@ -65,6 +68,8 @@ def _format_of(name: str) -> str:
     # safetensors has no magic, and its header's length can look like anyone's.
     if start[4:9] == b"\0\0\0\0{":
         return "safetensors"
+    if start.lstrip().startswith(b"{"):
+        return INDEX if name.endswith(".index.json") or b'"weight_map"' in start else "JSON"
     first_in_zip = start[30 : 30 + int.from_bytes(start[26:28], "little")]
     if start.startswith(b"PK") and first_in_zip.endswith(b"/data.pkl"):
         return "a PyTorch pickle, which is never loaded; save it as safetensors"

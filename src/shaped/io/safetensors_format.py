@@ -1,18 +1,27 @@
 """safetensors, the format of Hugging Face's weights."""
 
 import errno
-import math
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from io import BufferedReader
+from mmap import ACCESS_READ
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shaped.core.device import numpy_dtype
+from shaped.core.mapped import MappedFile
+from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor
-from shaped.dtypes import ALL, DType, bf16
+from shaped.dtypes import ALL, DType
 from shaped.io.arrays import from_array, to_arrays
 from shaped.io.atomic import AnyPath, replacing
 from shaped.io.reading import reading, require_room
+from shaped.io.shards import shards_of
+from shaped.runtime.cpu.arrays import allocator, row_major
 
 _DTYPES: dict[str, type[DType]] = {
     "BOOL" if dtype.kind == "boolean" else dtype.__name__.upper(): dtype for dtype in ALL
@@ -46,9 +55,25 @@ def save_safetensors(
             raise OSError(int(code[1]) if code else errno.EINVAL, str(error)) from None
 
 
-def load_safetensors(path: AnyPath, *, max_bytes: int | None = None) -> dict[str, AnyTensor]:
-    """Every tensor of a file. Unless `max_bytes` is given, they may take all of the machine's memory."""
-    return load_with_metadata(path, max_bytes)[0]
+def load_safetensors(
+    path: AnyPath, *, mmap: bool = False, max_bytes: int | None = None
+) -> dict[str, AnyTensor]:
+    """Every tensor of a file, of the shards that an index lists, or of a folder with a `model.safetensors`.
+
+    With `mmap`, elements are read when they are used, and the file must not be written over in place while its
+    tensors live. Otherwise they may take all of the machine's memory, unless `max_bytes` is given.
+    """
+    tensors: dict[str, AnyTensor] = {}
+    with ExitStack() as stack:
+        shards = [stack.enter_context(_opened(name, keys)) for name, keys in shards_of(path).items()]
+        if max_bytes is not None or not mmap:
+            needed = 0
+            for shard in shards:
+                with reading(shard.name, "safetensors"):
+                    require_room(needed := needed + shard.bytes, max_bytes)
+        for shard in shards:
+            tensors |= shard.tensors(mmap)
+    return tensors
 
 
 def load_metadata(path: AnyPath) -> dict[str, str]:
@@ -61,17 +86,66 @@ def load_metadata(path: AnyPath) -> dict[str, str]:
 
 def load_with_metadata(path: AnyPath, max_bytes: int | None) -> tuple[dict[str, AnyTensor], dict[str, str]]:
     """The tensors and the strings, from one opening of a file that another process may be replacing."""
+    with _opened(path, None) as stored:
+        with reading(path, "safetensors"):
+            require_room(stored.bytes, max_bytes)
+        return stored.tensors(mapped=False), stored.metadata
+
+
+class _Stored(NamedTuple):
+    """An open file whose header is sound, and each tensor's type and offset in it."""
+
+    name: str
+    file: BufferedReader
+    places: dict[str, tuple[Signature, int]]
+    metadata: dict[str, str]
+
+    @property
+    def bytes(self) -> int:
+        return sum(_bytes(each) for each, _ in self.places.values())
+
+    def tensors(self, mapped: bool) -> dict[str, AnyTensor]:
+        with reading(self.name, "safetensors"):
+            if not mapped:
+                return {key: from_array(self._read(*place)) for key, place in self.places.items()}
+            whole = MappedFile(self.file.fileno(), 0, access=ACCESS_READ)
+            return {
+                key: from_array(whole.array(each.shape, numpy_dtype(each.dtype), offset))
+                for key, (each, offset) in self.places.items()
+            }
+
+    def _read(self, stored: Signature, offset: int) -> NDArray[Any]:
+        """Straight into memory that compiled code takes as it is. The library would copy from a map."""
+        array = allocator(stored, row_major(stored.shape))()
+        self.file.seek(offset)
+        if self.file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+            raise EOFError
+        return array
+
+
+@contextmanager
+def _opened(path: AnyPath, keys: list[str] | None) -> Iterator[_Stored]:
+    """The tensors that `keys` names, or all."""
     from safetensors import SafetensorError
 
-    with reading(path, "safetensors", SafetensorError) as name, _open(name) as file:
-        stored = {key: file.get_slice(key).get_dtype() for key in file.offset_keys()}
-        for key, dtype in stored.items():
-            if dtype not in _DTYPES:
-                raise ValueError(f"{key!r} has the dtype {dtype}, which shaped lacks")
-        require_room(sum(_bytes(file.get_slice(key)) for key in stored), max_bytes)
-        if "BF16" in stored.values():
-            numpy_dtype(bf16)  # teaches NumPy the name that safetensors asks it for
-        return {key: from_array(file.get_tensor(key)) for key in stored}, dict(file.metadata() or {})
+    with ExitStack() as stack:
+        with reading(path, "safetensors", SafetensorError) as name:
+            while True:
+                file = stack.enter_context(open(name, "rb"))
+                header = stack.enter_context(_open(name))
+                # The library opens it too, and another process may have replaced it in between.
+                if os.path.samestat(os.fstat(file.fileno()), os.stat(name)):
+                    break
+            places, offset = {}, 8 + int.from_bytes(file.read(8), "little")
+            for key in header.offset_keys():  # The library has checked that there are no gaps.
+                part = header.get_slice(key)
+                if part.get_dtype() not in _DTYPES:
+                    raise ValueError(f"{key!r} has the dtype {part.get_dtype()}, which shaped lacks")
+                places[key] = (signature(_DTYPES[part.get_dtype()], tuple(part.get_shape())), offset)
+                offset += _bytes(places[key][0])
+            if lacking := [key for key in keys or () if key not in places]:
+                raise ValueError(f"it lacks {lacking[0]!r}, which the index puts in it")
+        yield _Stored(name, file, {key: places[key] for key in keys or places}, dict(header.metadata() or {}))
 
 
 def _open(name: str) -> Any:
@@ -91,6 +165,5 @@ def _open(name: str) -> Any:
         raise
 
 
-def _bytes(stored: Any) -> int:
-    count: int = math.prod(stored.get_shape())
-    return count * _DTYPES[stored.get_dtype()].bits // 8
+def _bytes(stored: Signature) -> int:
+    return stored.size * numpy_dtype(stored.dtype).itemsize

@@ -43,6 +43,7 @@ from shaped.nn.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from shaped.nn.unloaded import uninitialized
 from shaped.nn.volumes import (
     AdaptiveAvgPool3d,
     AdaptiveMaxPool3d,
@@ -115,4 +116,5 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
+    "uninitialized",
 ]

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, TypeVarTuple
 
 from shaped.core.cell import Cell
+from shaped.core.device import Array, Device
 from shaped.core.modes import tracer
+from shaped.core.signature import signature
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import DType, accumulator
 from shaped.errors import DTypeError, GradientError, TraceError
 from shaped.functional.selection import where
+from shaped.nn.unloaded import Unloaded, absence, initializing, unloaded
 from shaped.tensors import Tensor
 
 DT = TypeVar("DT", bound=DType)
@@ -98,7 +101,22 @@ class Parameter(Assignable[DT, *Dims]):
         if _require_tensor(value, "make a Parameter of").dtype.kind != "float":
             raise DTypeError(f"cannot make a Parameter of {value.dtype}: it needs a float; use a Buffer")
         self._leaf, self._name = Record(), ""
+        if absence(value) or not initializing.get():
+            value = unloaded(value._signature, value)
         self._start(value, self._leaf if requires_grad else None)
+
+    @property
+    def _data(self) -> Array:
+        if (active := tracer.get()) is not None:
+            return active.read(self)
+        array = self._lend()
+        return array.blank(self._signature) if type(array) is Unloaded and not initializing.get() else array
+
+    def _assign(self, value: AnyTensor) -> None:
+        if initializing.get() or not absence(self):
+            super()._assign(value)
+        else:
+            self._require_like(value)
 
     def freeze(self) -> None:
         """Take no gradient, so that optimizers leave this parameter alone."""
@@ -158,6 +176,13 @@ Write: TypeAlias = tuple[AnyCell, AnyTensor]
 def current(tensor: AnyTensor) -> AnyTensor:
     """The present value, which no later assignment changes and no gradient reaches."""
     return wrap(tensor._data, tensor._signature)
+
+
+def converted(tensor: AnyTensor, dtype: type[DType], device: Device) -> AnyTensor:
+    """The present value in a dtype and on a device. That of an unloaded weight is unloaded too."""
+    if absence(tensor):
+        return unloaded(signature(dtype, tensor.shape, device), tensor)
+    return current(tensor).to_dtype(dtype).to(device)
 
 
 def refined(narrow: AnyTensor, master: AnyTensor) -> AnyTensor:

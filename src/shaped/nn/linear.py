@@ -72,11 +72,17 @@ class Embedding(Module, Generic[In, Width, Element]):
     ) -> None:
         require_sizes(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
-        rows: Any = normal((num_embeddings, embedding_dim), dtype=dtype, generator=shared_generator)
+        shape = (num_embeddings, embedding_dim)
         if padding_idx is not None:
-            rules.embedding(TensorType(i64, ()), rows._signature, padding_idx)
-            rows = rows.masked_fill(arange(num_embeddings)[:, None] == padding_idx % num_embeddings, 0)
-        self.weight = Parameter(rows)
+            rules.embedding(TensorType(i64, ()), TensorType(dtype, shape), padding_idx)
+
+        def rows() -> AnyTensor:
+            drawn: AnyTensor = normal(shape, dtype=dtype, generator=shared_generator)
+            if padding_idx is None:
+                return drawn
+            return drawn.masked_fill(arange(num_embeddings)[:, None] == padding_idx % num_embeddings, 0)
+
+        self.weight = initial.drawn(rows, shape, dtype)
 
     def __call__(self, x: Tensor[Any, *Dims]) -> Tensor[Element, *Dims, Width]:
         return embedding(x, self.weight, self.padding_idx)

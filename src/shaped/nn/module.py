@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from shaped.autograd.graph import ancestry
-from shaped.core.device import Device
+from shaped.core.device import Device, resolve
+from shaped.core.mapped import evict
 from shaped.core.modes import tracer
 from shaped.core.value import AnyTensor, Record, Value
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, StateError
-from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Assignable, Buffer, Parameter, current
+from shaped.nn.cells import AnyBuffer, AnyCell, AnyParameter, Assignable, Buffer, Parameter, converted
 from shaped.nn.copying import deep_copy
 from shaped.nn.members import Composite, walk
 from shaped.nn.state import overflow
@@ -108,6 +109,19 @@ class Module(Composite):
         shared: dict[int, Any] = {id(each): each for each in cells.values()}
         return deep_copy(self, shared | {id(cells[name]): value for name, value in values.items()})
 
+    def load_state_dict(self, state: Mapping[str, AnyTensor], *, keep_dtype: bool = False) -> None:
+        """Take all of `state`, or none of it and raise a `StateError` that lists every key at fault.
+
+        Floats are converted to the dtype they replace. With `keep_dtype`, weights take the stored dtype instead,
+        as `to_dtype` would give it to them, and nothing is copied.
+
+        >>> layer = sh.nn.Linear(2, 1, bias=False)
+        >>> layer.load_state_dict({"weight": sh.ones((1, 2), sh.bf16)}, keep_dtype=True)
+        >>> layer.weight.dtype
+        bf16
+        """
+        self._load(state, keep_dtype)
+
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and batch statistics on, here and in every module within."""
         for module in self.modules():
@@ -132,7 +146,7 @@ class Module(Composite):
 
     def to(self, device: Device | str) -> Self:
         """Move every parameter and buffer, in place. Optimizers follow at their next step."""
-        return self._convert(lambda cell: current(cell).to(device))
+        return self._convert(lambda cell: converted(cell, cell.dtype, resolve(device)))
 
     def to_dtype(self, dtype: type[DType]) -> Self:
         """Convert every float parameter and buffer, in place. Optimizers follow at their next step.
@@ -141,7 +155,7 @@ class Module(Composite):
         """
         if getattr(dtype, "kind", None) != "float":
             raise DTypeError(f"cannot convert a module to {dtype!r}: it needs f16, bf16, f32 or f64")
-        return self._convert(lambda cell: current(cell).to_dtype(cell._dtype_in(dtype)))
+        return self._convert(lambda cell: converted(cell, cell._dtype_in(dtype), cell.device))
 
     def summary(self, *inputs: object) -> str:
         """A table of the modules and their parameters and, given example inputs, their output shapes.
@@ -170,10 +184,15 @@ class Module(Composite):
     def _convert(self, function: Callable[[AnyCell], AnyTensor]) -> Self:
         cells = self._found(Assignable)
         # All are converted before any changes, so that running out of memory leaves a usable model.
-        changes = [(name, cell, function(cell)) for name, cell in cells]
-        if faults := [f"{name} {why}" for name, cell, value in changes if (why := overflow(cell, value))]:
+        changes, faults = [], []
+        for name, cell in cells:
+            changes.append((cell, value := function(cell)))
+            if why := overflow(cell, value):
+                faults.append(f"{name} {why}")
+            evict(cell._array)
+        if faults:
             raise StateError(f"cannot convert {type(self).__name__}", faults)
-        for _, cell, value in changes:
+        for cell, value in changes:
             cell._convert(value)
         return self
 

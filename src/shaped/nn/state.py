@@ -6,10 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from shaped.core import claims
-from shaped.core.cell import assign_together
+from shaped.core.cell import assign_together, finish
+from shaped.core.mapped import evict
 from shaped.core.value import AnyTensor, Value
 from shaped.errors import StateError
-from shaped.nn.cells import AnyCell, AnyParameter, current
+from shaped.nn.cells import AnyCell, AnyParameter, converted, current
+from shaped.nn.unloaded import absence, unloaded
 
 
 class Stateful:
@@ -37,7 +39,10 @@ class Stateful:
     def state_dict(self) -> dict[str, AnyTensor]:
         """The present state by name. Further training does not change it."""
         with claims.reading():
-            return {name: current(held) for name, held in self._cells().items()}
+            return {
+                name: unloaded(held._signature, held, name) if absence(held) else current(held)
+                for name, held in self._cells().items()
+            }
 
     def load_state_dict(self, state: Mapping[str, AnyTensor]) -> None:
         """Take all of `state`, or none of it and raise a `StateError` that lists every key at fault.
@@ -52,17 +57,30 @@ class Stateful:
           bias is missing
           scale is unexpected
         """
+        self._load(state, keep_dtype=False)
+
+    def _load(self, state: Mapping[str, AnyTensor], keep_dtype: bool) -> None:
         if not isinstance(state, Mapping):
             raise TypeError(
                 f"cannot load a state from {type(state).__name__}: pass a dict of tensors, "
                 "such as other.state_dict() or io.load_safetensors(path)"
             )
-        matched, faults = self._match(self._adopted(state, {}))
+        matched, faults = self._match(self._adopted(state, {}), keep_dtype)
         if faults:
             raise StateError(f"cannot load the state of {type(self).__name__}", faults)
-        self._restore(matched)
+        if not keep_dtype:
+            return self._restore(matched)
+        cells = self._cells()
 
-    def _match(self, state: Mapping[str, AnyTensor]) -> tuple[dict[str, AnyTensor], list[str]]:
+        def convert() -> None:
+            for name, value in matched.items():
+                cells[name]._convert(value)
+
+        finish(convert, cells.values())
+
+    def _match(
+        self, state: Mapping[str, AnyTensor], keep_dtype: bool = False
+    ) -> tuple[dict[str, AnyTensor], list[str]]:
         """The values that `_restore` needs, and what is wrong with `state`. It changes nothing."""
         expected, cells = self._expected(), self._cells()
         aliases: dict[object, list[str]] = {}
@@ -78,17 +96,21 @@ class Stateful:
             elif misfits := [f"{name} {why}" for name in given if (why := _misfit(state[name], held))]:
                 faults += misfits
             else:
-                first, *others = given
+                first, *others = [name for name in given if not absence(state[name])] or given[:1]
                 faults += [
                     f"{name} differs from {first}, to which it is tied"
                     for name in others
-                    if not np.array_equal(state[name].numpy(), state[first].numpy(), equal_nan=True)
+                    if state[name]._data is not state[first]._data
+                    and not np.array_equal(state[name].numpy(), state[first].numpy(), equal_nan=True)
                 ]
-                value = current(state[first]).to_dtype(held.dtype).to(held.device)
+                dtype = cells[first]._dtype_in(state[first].dtype) if keep_dtype else held.dtype
+                value = converted(state[first], dtype, held.device)
                 if why := overflow(state[first], value):
                     faults.append(f"{first} {why}")
                 # In C order, as a checkpoint would restore it: the layout decides how a product rounds.
-                matched[first] = value.flatten().reshape_like(held.shape)
+                matched[first] = value if absence(value) else value.flatten().reshape_like(held.shape)
+                for name in given:
+                    evict(state[name]._data)
         return matched, faults + [f"{name} is unexpected" for name in state if name not in expected]
 
     def _restore(self, matched: Mapping[str, AnyTensor]) -> None:
@@ -98,7 +120,7 @@ class Stateful:
 
 def overflow(before: AnyTensor, after: AnyTensor) -> str | None:
     """What is wrong, if converting a tensor has made a finite element infinite."""
-    if after.dtype is before.dtype or after.dtype.bits > before.dtype.bits:
+    if absence(after) or after.dtype is before.dtype or after.dtype.bits > before.dtype.bits:
         return None
     infinite = np.isinf(after.numpy())
     lost = before.numpy()[infinite].astype(np.float64)
