@@ -33,6 +33,7 @@ from shaped.nn.pooling import (
     MaxPool2d,
     MinPool2d,
 )
+from shaped.nn.quantization import quantize
 from shaped.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from shaped.nn.resizing import Flatten, Upsample
 from shaped.nn.state import Stateful
@@ -116,5 +117,6 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
+    "quantize",
     "uninitialized",
 ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from shaped.core.signature import signature
 from shaped.core.value import AnyTensor
@@ -15,7 +16,9 @@ from shaped.nn.unloaded import initializing, unloaded
 
 def drawn(draw: Callable[[], AnyTensor], shape: tuple[int, ...], dtype: type[DType] = f32) -> AnyParameter:
     """A parameter that starts as `draw()`, which `uninitialized` skips."""
-    return Parameter(draw() if initializing.get() else unloaded(signature(dtype, tuple(map(int, shape)))))
+    if not TYPE_CHECKING and not initializing.get():  # Checkers follow the draw, which has the same type.
+        return Parameter(unloaded(signature(dtype, tuple(map(int, shape)))))
+    return Parameter(draw())
 
 
 def by_fan_in(shape: tuple[int, ...], fan_in: int) -> AnyParameter:

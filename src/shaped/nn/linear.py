@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from typing_extensions import TypeVar
 
@@ -17,6 +17,7 @@ from shaped.functional.random import normal
 from shaped.nn import initial
 from shaped.nn.cells import Parameter
 from shaped.nn.module import Module
+from shaped.nn.quantized import QuantizedWeight
 from shaped.nn.sizes import In, Out, Width, require_sizes
 from shaped.shapes import rules
 from shaped.shapes.types import TensorType
@@ -49,6 +50,8 @@ class Linear(Module, Generic[In, Out]):
     @overload
     def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *Dims, Out]: ...
     def __call__(self, x: AnyTensor) -> AnyTensor:
+        if not TYPE_CHECKING and type(self.weight) is QuantizedWeight:  # It has the types of the plain call.
+            return self.weight._applied(x, self.bias)
         return linear(x, self.weight, self.bias)
 
 
@@ -85,4 +88,6 @@ class Embedding(Module, Generic[In, Width, Element]):
         self.weight = initial.drawn(rows, shape, dtype)
 
     def __call__(self, x: Tensor[Any, *Dims]) -> Tensor[Element, *Dims, Width]:
+        if not TYPE_CHECKING and type(self.weight) is QuantizedWeight:
+            return self.weight._rows(x)
         return embedding(x, self.weight, self.padding_idx)
