@@ -1,4 +1,4 @@
-"""The main job on other systems, processors and Pythons. Only the last kind runs natively.
+"""The main job on other systems, processors and Pythons. Windows and aarch64 are emulated.
 
 They need Linux on x86-64, micromamba, and Debian's wine, wine64, qemu-user-static and binutils-mingw-w64-x86-64:
 
@@ -80,9 +80,9 @@ def test_aarch64_under_qemu(tmp_path):
     assert_main_job(*qemu, root / "bin" / "python3.11", cache=tmp_path / "cache", **paths)
 
 
-def test_x86_without_avx_under_qemu(tmp_path):
+def test_x86_code_without_avx_fma_or_f16c(tmp_path):
     assert_main_job(
-        "qemu-x86_64-static", "-cpu", "Denverton", sys.executable, cache=tmp_path, PYTHONPATH=ROOT / "src"
+        sys.executable, cache=tmp_path, PYTHONPATH=ROOT / "src", SHAPED_DISABLE_FEATURES="avx,fma,f16c"
     )
 
 
@@ -94,4 +94,4 @@ def test_another_python(version, tmp_path):
     run(python, "-m", "pip", "install", "-q", "--no-compile", *DEPENDENCIES, "pytest")
     assert_main_job(python, cache=tmp_path / "cache", PYTHONPATH=ROOT / "src")
     files = [ROOT / "tests" / each for each in ("compiler/test_guards.py", "compiler/test_staleness.py")]
-    run(python, "-m", "pytest", "-q", "-k", "not torch and not shuffle", *files, PYTHONPATH=ROOT / "src")
+    run(python, "-m", "pytest", "-q", "-k", "not torch and not shuffle and not scipy", *files, PYTHONPATH=ROOT / "src")

@@ -151,6 +151,37 @@ GUARDED = [
     ),
     ("s = Box(a=1)\ndef f():\n  try: return {}[0]\n  except KeyError: return s.a", "f()", "s.a = 2"),
     ("s = Box(a=1.0)\ng = sh.grad(lambda x: x * x * s.a)", "g(x[0])", "s.a = 2.0"),
+    (
+        "@dataclasses.dataclass\nclass D:\n  w: object\ns = D(sh.ones((2,)))",
+        "sh.grad(lambda s: s.w @ s.w)(s).w",
+        "s.w *= 2",
+    ),
+    (
+        "m = nn.Sequential(nn.ReLU()); m[0].extra = []",
+        "1 + len(m.parameters())",
+        "m[0].extra.append(nn.Linear(1, 1))",
+    ),
+    (
+        "m = nn.Module(); m.box = Box()",
+        "1 + len(nn.Sequential(m).parameters())",
+        "m.box.layer = nn.Linear(1, 1)",
+    ),
+    (
+        "m = nn.Module(); m.all = collections.deque()",
+        "1 + len(m.parameters())",
+        "m.all.append(nn.Linear(1, 1))",
+    ),
+    ("m = nn.Linear(1, 1)", "1 + sum(p.requires_grad for p in m.parameters())", "m.bias.freeze()"),
+    (
+        "axes = [0, 1]",
+        "sh.rearrange(sh.ones((2, 2)).triu(), 'a b -> a b').permute(*axes)[0]",
+        "axes.reverse()",
+    ),
+    (
+        "parts = [sh.ones((1,))] * 2",
+        "sh.scan(lambda c, x: (c + x[0] + x[1], None), x, parts)[0]",
+        "parts[0] = sh.zeros((1,))",
+    ),
     ("p = nn.Parameter(sh.ones((2,)))", "1 + p.requires_grad", "p.freeze()"),
     (
         "log = logging.getLogger('guarded'); log.setLevel(30); log.isEnabledFor(10)",
@@ -263,6 +294,13 @@ UNREAD = [
     ("a = np.ones((9, 2))", "len(a) * a.shape[1] * np.ndim(a)", "a[:] = 2"),
     ("a = np.ones((9, 2))", "float(a[0, 1] + a[1].sum() + a[[2, 3]].sum())", "a[4:] = 2"),
     ("a = list(range(9))", "len(a) + a[1]", "a[2] = 0"),
+    (
+        "m = nn.Linear(1, 1); m.step, m.losses, m.data = 0, [], np.ones(9)",
+        "len(m.parameters())",
+        "m.step += 1; m.losses.append(0.5); m.data += 1",
+    ),
+    ("a = [np.ones(2)]", "len((a + a)[1:].pop())", "a[0] += 1"),
+    ("import scipy.special", "float(scipy.special.gammaln(4.0))", "pass"),
     ("a = [1]", "2 if a else 1", "a.append(1)"),
     ("d = {'a': 1}", "d['a'] + d.get('b', 1) + ('c' in d)", "d['d'] = 1"),
     ("s = Box(a=1, step=0); t = Box(step=1)", "s.a * t.step", "s.step += 1"),

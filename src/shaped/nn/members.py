@@ -70,6 +70,13 @@ def walk(root: Composite, loosest: Route = Route.UNORDERED) -> list[tuple[str, o
 
     A part has each of its direct names, as a tied weight does. A looser route only names a part that has none.
     """
+    return surveyed(root, loosest)[0]
+
+
+def surveyed(
+    root: Composite, loosest: Route = Route.UNORDERED
+) -> tuple[list[tuple[str, object]], list[object]]:
+    """What `walk` gives, and the objects that it looked into, which `jit` watches in place of the search."""
     search = Search()
     found: list[tuple[str, object]] = [("", root)]
     unordered: list[Member] = []
@@ -102,7 +109,7 @@ def walk(root: Composite, loosest: Route = Route.UNORDERED) -> list[tuple[str, o
                 f"cannot find the parameters in {member.name}: a set has no order, and a key no name; "
                 "use a list, or the values of a dict"
             )
-    return found
+    return found, list(search.looked.values())
 
 
 def _leads_back(member: Member, beside: list[Member], path: tuple[int, ...]) -> bool:
@@ -127,6 +134,7 @@ class Search:
 
     def __init__(self) -> None:
         self.opened: dict[tuple[int, Route], object] = {}
+        self.looked: dict[int, object] = {}
         self._parts: dict[int, list[Member]] = {}
 
     def parts(self, part: object) -> list[Member]:
@@ -135,6 +143,7 @@ class Search:
             return []
         if id(part) not in self._parts:
             found = self._parts[id(part)] = []
+            self.looked[id(part)] = part
             for key, each in part._members():
                 if _is_bare(each):
                     continue
@@ -166,6 +175,7 @@ class Search:
                 if route or not isinstance(value, list | tuple | Mapping):
                     self.opened[id(value), route] = value
                 for link, contents, is_helper in _contents(value, route):
+                    self.looked[id(value)] = value
                     further = max(route, link)
                     onward = (further, () if further else (*within, id(value)))
                     first = value if helper is None and is_helper else helper
@@ -240,7 +250,9 @@ def _own_classes(kinds: tuple[type, ...]) -> list[type]:
 def _is_bare(value: Any) -> bool:
     """A quick way past what most attributes and most data are."""
     kind = type(value)
-    return kind in _ATOMS or ((kind is list or kind is tuple) and _ATOMS.issuperset(map(type, value)))
+    if kind is dict and value:
+        return _ATOMS.issuperset(map(type, value)) and _ATOMS.issuperset(map(type, value.values()))
+    return kind in _ATOMS or (kind in (list, tuple) and bool(value) and _ATOMS.issuperset(map(type, value)))
 
 
 def _is_part(value: object) -> bool:

@@ -1,15 +1,20 @@
 """The guards of one trace: the places that it read, and what they held."""
 
+from __future__ import annotations
+
 import gc
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shaped.core.value import Value
 from shaped.jitted.guards import places
 from shaped.jitted.guards.log import Read
 from shaped.jitted.guards.places import same
 from shaped.jitted.guards.watch import Watch
+
+if TYPE_CHECKING:
+    from shaped.jitted.guards.searches import Found
 
 
 class Guards:
@@ -31,18 +36,22 @@ class Guards:
             self.effect = _effect(watch.log.survivors())
         reads = [] if self.effect else watch.log.survivors()
         self._seen = {id(each): each for each in _within(read.value for _, read in reads)}
-        self.records = {x._record for x in self._seen.values() if isinstance(x, Value) and x._record}
         self._scanned: list[tuple[Any, Read]] = []
         self._probed: list[tuple[Any, Read]] = []
         for holder, read in reads:
             (self._scanned if _is_scannable(holder, read) else self._probed).append((holder, read))
         self._lock = threading.RLock()
+        self._searches = [] if self.effect else _searches(watch)
+        self._seen |= {id(part): part for each in self._searches for _, part in each.parts}
+        self.records = {x._record for x in self._seen.values() if isinstance(x, Value) and x._record}
         self._scan = Scan(
             [(read.place.native or "", holder, read.key) for holder, read in self._scanned if read.place],
             [read.value for _, read in self._scanned],
         )
         # If this gives nothing true, nothing has changed. It is as quick a test as there is.
-        self.may_be_stale: Callable[[], object] = self.change if self._probed else self._scan.first_moved
+        self.may_be_stale: Callable[[], object] = (
+            self.change if self._probed or self._searches else self._scan.first_moved
+        )
 
     def reach(self, value: object) -> bool:
         return id(value) in self._seen
@@ -60,6 +69,9 @@ class Guards:
         for holder, read in self._probed:
             if not _holds(holder, read):
                 return f"{read.label} changed"
+        for each in self._searches:
+            if not each.holds():
+                return "the layers or parameters of a module changed"
         return None
 
 
@@ -99,6 +111,19 @@ def _filled_cache(watch: Watch) -> str | None:
             return f"it fills the cache of {function.__name__}"
         watch.log.note(places.CALLED, function, args, f"the cache of {function.__name__}")
     return None
+
+
+def _searches(watch: Watch) -> list[Found]:
+    """One for each module that outlives the call, and lies within no other."""
+    from shaped.jitted.guards.searches import Found
+
+    found, covered = [], set[int]()
+    for search, modules in watch.searches:
+        for reference in modules:
+            if (module := reference()) is not None and id(module) not in covered:
+                found.append(Found(search, module))
+                covered.update(id(part) for _, part in found[-1].parts)
+    return found
 
 
 def _within(values: Iterable[object]) -> Iterator[object]:

@@ -6,6 +6,7 @@ so it is found by looking for known objects in a frame of our own.
 
 import ctypes
 import sys
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -40,6 +41,21 @@ def addresses(frame: FrameType, slots: range) -> list[int]:
 def objects(frame: FrameType, slots: range) -> list[Any]:
     """What the slots hold, leaving out the empty ones. None may lie above the top of the stack."""
     return [ctypes.cast(each, ctypes.py_object).value for each in addresses(frame, slots) if each]
+
+
+def arguments(frame: FrameType) -> list[Any]:
+    """Those of a frame that has just started, with `*args` and `**kwargs` as one each."""
+    code = frame.f_code
+    count = (
+        code.co_argcount
+        + code.co_kwonlyargcount
+        + (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+    )
+    return [
+        each.cell_contents if name in code.co_cellvars else each
+        for slot, name in enumerate(code.co_varnames[:count])
+        for each in objects(frame, range(slot, slot + 1))
+    ]
 
 
 def function_of(frame: FrameType) -> FunctionType:

@@ -53,14 +53,23 @@ OF_LAYOUT = (np.shape, np.ndim, np.size, np.ndarray.transpose, np.ndarray.squeez
 SHALLOW = (
     *(list, tuple, zip, enumerate, reversed, iter, next, list.append, list.extend, list.insert, list.copy),
     *(dict.keys, dict.values, dict.items, dict.copy, OrderedDict.keys, OrderedDict.values, OrderedDict.items),
-    deque.append,
+    *(list.pop, list.reverse, dict, dict.update, dict.pop, deque.append, deque.pop, deque.popleft),
 )
 # They copy the attributes of an object.
 COPYING = (object.__getstate__, object.__reduce_ex__, object.__reduce__)
 
 IMMUTABLE = (
     *(int, float, complex, str, bytes, type(None), type(...), type(NotImplemented), range),
-    *(np.generic, np.dtype, re.Pattern, types.CodeType, types.GenericAlias, types.UnionType, BaseException),
+    *(
+        np.generic,
+        np.dtype,
+        np.ufunc,
+        re.Pattern,
+        types.CodeType,
+        types.GenericAlias,
+        types.UnionType,
+        BaseException,
+    ),
 )
 
 _HEAP, _IMMUTABLE_TYPE = 1 << 9, 1 << 8

@@ -31,12 +31,15 @@ _PREFIXES = {
     # Their caches change, and their results do not.
     Origin.PURE: ("shaped.", "typing.", "typing_extensions.", "abc.", "re."),
 }
+# See `searches`.
+SEARCH = "surveyed"
 _SILENT = {
     "logging": frozenset({"debug", "info", "warning", "warn", "error", "exception", "critical", "log"}),
     # They run when some other object dies.
     "weakref": frozenset({"remove", "__call__"}),
     "_weakrefset": frozenset({"_remove"}),
     "shaped": frozenset({"__getattr__"}),
+    "shaped.nn.members": frozenset({SEARCH}),
     "shaped.core.dispatch": frozenset({"plan", "run_kernel"}),
 }
 

@@ -200,7 +200,7 @@ class Reader:
         elif base is weakref.ref:
             self.note(places.CALLED, value, ((), ()), "a weak reference")
         elif base is CellType:
-            self.note(places.CELL, value, None, "a closure's variable")
+            return [self.note(places.CELL, value, None, "a closure's variable")]
         elif base in (slice, MethodType, partial, staticmethod, classmethod, property):
             return gc.get_referents(value)
         elif not issubclass(base, (*IMMUTABLE, FunctionType, ModuleType)) and base is not object:
@@ -225,23 +225,29 @@ class Reader:
             self.note(None, value, None, f"a {type(value).__name__}")
         return [held for held in gc.get_referents(value) if held is not base] if is_wrapper else ()
 
-    def contents(self, *values: object, reflecting: bool = False) -> None:
-        """Whatever native code can reach from them. If it is `reflecting`, that includes attributes."""
+    def contents(self, *values: object, opening: Callable[[Any], list[object]] | None = None) -> None:
+        """Whatever native code can reach from them. `opening` adds what it reaches by name."""
         pending, seen = list(values), {}
         while pending:
             value = pending.pop()
             if not is_stateless(type(value)) and id(value) not in seen:
                 seen[id(value)] = value
                 pending += self.items(value)
-                if reflecting and not isinstance(value, type | ModuleType | FunctionType | Cell):
-                    pending += self.attributes(value)
+                if opening and not isinstance(value, type | ModuleType | FunctionType | Cell):
+                    pending += opening(value)
 
     def everything(self, *values: object) -> None:
-        self.contents(*values, reflecting=True)
+        self.contents(*values, opening=self.attributes)
+
+    def fields(self, owner: object) -> list[object]:
+        """Those of a dataclass, which transforms take apart."""
+        return self.attributes(owner, of_class=False) if hasattr(type(owner), "__dataclass_fields__") else []
 
     def attributes(self, owner: object, of_class: bool = True) -> list[object]:
         """All that an object stores, and perhaps the plain values that it gets from its class."""
         own = own_attributes(owner)
+        if own is not None:
+            self.note(places.ENTRIES, own, None, f"an attribute of a {type(owner).__name__}")
         found = [] if own is None else list(self.items(own))
         for base in type(owner).__mro__:
             for name, value in {} if is_frozen(base) else list(vars(base).items()):

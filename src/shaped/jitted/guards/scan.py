@@ -27,12 +27,12 @@ _API = (
 class Scan:
     """`first_moved()` is the number, from 1, of the first place whose object is not the expected one, or 0.
 
-    Each place is the name of its reader, a holder and a key. The caller keeps those alive.
+    Each place is the name of its reader, a holder and a key.
     """
 
     def __init__(self, places: Sequence[tuple[str, object, Any]], expected: Sequence[object]) -> None:
         self._readers = [reader for reader, _, _ in places]
-        self.expected = list(expected)
+        self._places, self.expected = places, list(expected)
         self._table = (ctypes.c_int64 * (1 + ROW * len(places)))(len(places))
         for number, (reader, holder, key) in enumerate(places):
             row = [_address(reader), id(holder), key if reader == "item" else id(key)]

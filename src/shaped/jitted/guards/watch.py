@@ -8,18 +8,22 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, MethodWrapperType
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
+from shaped.core.value import Value
 from shaped.jitted.guards import frames, natives, places
 from shaped.jitted.guards.hooks import listening
 from shaped.jitted.guards.instructions import Access, accesses, variable_count
 from shaped.jitted.guards.log import Log
 from shaped.jitted.guards.natives import inherited, native_base
-from shaped.jitted.guards.origins import Origin, is_ours, origin_of
+from shaped.jitted.guards.origins import SEARCH, Origin, is_ours, origin_of
 from shaped.jitted.guards.reading import Reader, is_stateless
 
 _CACHE: Any = type(cache(id))
+# Operators on these only move their items about.
+_JOINED = (list, tuple, dict, int)
 _ROLES = {
     id(function): role
     for role in ("REPORTING", "INERT", "BY_NAME", "BY_KEY", "OF_LAYOUT", "SHALLOW", "COPYING")
@@ -50,6 +54,8 @@ class Watch:
         self.doubt: str | None = None
         # The cached functions that were called, each with its arguments and its count of misses before.
         self.caches: list[tuple[Any, tuple[object, ...], int]] = []
+        # Each search of a module, with the modules that it went through, outermost first.
+        self.searches: list[tuple[Any, list[ref[Any]]]] = []
         self._frames: dict[int, _Running] = {}
         self._frame: FrameType | None = None
         self._origins: dict[int, tuple[CodeType, Origin]] = {
@@ -87,6 +93,8 @@ class Watch:
         origin = known[1]
         if code is not _call.__code__ and (origin is Origin.SILENT or caller is _SILENT):
             self._frames[id(frame)] = _SILENT
+            if code.co_name == SEARCH and caller is not _SILENT:
+                self._attempt(frame, self._searched, frame)
             return False
         if (
             origin is Origin.USER
@@ -155,9 +163,9 @@ class Watch:
             self._own_cells.update(
                 frames.addresses(frame, range(variable_count(code) - len(code.co_freevars)))
             )
-        if code.co_name.startswith("__") and code.co_argcount and code.co_varnames[0] not in code.co_cellvars:
+        if code.co_name.startswith("__") and code.co_argcount:
             # An operator or a built-in may have found this method, and no instruction names it.
-            for owner in frames.objects(frame, range(1)):
+            for owner in frames.arguments(frame)[:1]:
                 self.read.method(owner, code.co_name)
         if origin is Origin.USER:
             function = frames.function_of(frame)
@@ -167,12 +175,15 @@ class Watch:
                 self.log.note(places.ATTRIBUTE, function, "__defaults__", label)
             self.read.items(function.__kwdefaults__)
 
+    def _searched(self, frame: FrameType) -> None:
+        search, root = frames.function_of(frame), frames.arguments(frame)[0]
+        parts = [part for _, part in search(root)[0] if not isinstance(part, Value)]
+        self.searches.append((search, [*map(ref, parts)]))
+
     def _handed_over(self, frame: FrameType, caller: _Running) -> None:
         """Pure code may read all of its arguments."""
         if caller.accesses is not None or self._is_entry(frame):
-            code = frame.f_code
-            count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags >> 2 & 3).bit_count()
-            self.read.contents(*frames.objects(frame, range(count)))
+            self.read.contents(*frames.arguments(frame), opening=self.read.fields)
 
     def _is_entry(self, frame: FrameType) -> bool:
         """Whether a wrapper calls this function for watched code, and not the compiler for pure code."""
@@ -210,7 +221,7 @@ class Watch:
             (read.item if use == "item" else read.written)(container, slice(*key) if key[1:] else key[0])
         elif use == "truth":
             read.size(operands[0], places.TRUTH)
-        elif use == "items":
+        elif use == "items" or (use == "operator" and all(type(each) in _JOINED for each in operands)):
             for each in operands:
                 read.items(each)
         elif use == "member":
@@ -219,14 +230,14 @@ class Watch:
             read.inherited(operands[0], name)
         elif use == "pattern":
             read.attributes(operands[0])
-        elif use == "contents":
+        elif use in ("contents", "operator"):
             self._consume(frame, operands)
         else:
             self._give_up(f"jit does not know this Python's instruction {name}")
 
     def _consume(self, frame: FrameType, values: Sequence[object], reflecting: bool = False) -> None:
         self._consuming[id(frame)] = frame.f_lasti
-        self.read.contents(*values, reflecting=reflecting)
+        self.read.contents(*values, opening=self.read.attributes if reflecting else None)
 
     def _called(self, frame: FrameType, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """What Python functions do is seen when they run. This is about all other callables."""
