@@ -93,7 +93,7 @@ def comparisons() -> Iterator[Comparison]:
     )
     # Four times the program may take six times as long: quadratic growth would take sixteen.
     yield Comparison(
-        "5,000 lines / 1,250", Run([long_model(5000)]), Run([long_model(1250)]), 6, Run([long_model(0)])
+        "20,000 lines / 5,000", Run([long_model(20_000)]), Run([long_model(5000)]), 6, Run([long_model(0)])
     )
     yield Comparison(
         "200 layers / 50", Run([long_chains(200)]), Run([long_chains(50)]), 6, Run([long_chains(0)])

@@ -1,5 +1,7 @@
 """`shaped check` and `shaped shapes`."""
 
+import os
+
 import pytest
 
 from typecheck_tests.harness.checkers import run_module
@@ -105,3 +107,37 @@ def test_a_requirement_points_at_both_lines(bare):
         "caller.py:3:1: error: cannot multiply (2, 2) by (3, 3): inner sizes 2 and 3 differ  [shape]",
         "caller.py:3:1: note: It arises at blocks.py:4, which this line leads to",
     ]
+
+
+def test_parallel_workers_report_the_same(bare):
+    (bare / "script.py").write_text(SCRIPT)
+    (bare / "plugin.ini").write_text("[mypy]\nplugins = shaped.mypy\n")
+    done = run_module(
+        bare, "mypy", "--config-file=plugin.ini", "--num-workers=2", "--cache-dir=workers", "script.py"
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "script.py:6: error: cannot reshape (6, 4) to (5, 5)" in done.stdout
+
+
+def test_a_fault_in_an_installed_package_is_reported_where_it_is_called(bare):
+    package = bare / "site" / "zoo"
+    package.mkdir(parents=True)
+    (package / "py.typed").touch()
+    (package / "__init__.py").write_text(
+        "import shaped as sh\ndef make() -> sh.Tensor:\n    return sh.eye(2) @ sh.eye(3)\n"
+    )
+    (bare / "visitor.py").write_text("import zoo\nzoo.make()\n")
+    path = os.pathsep.join(filter(None, [str(package.parent), os.environ.get("PYTHONPATH")]))
+    done = run_module(bare, "shaped", "check", "visitor.py", PYTHONPATH=path)
+    assert done.stdout.startswith("visitor.py:2: error: cannot multiply (2, 2) by (3, 3)")
+
+
+def test_generics_that_have_nothing_to_do_with_shapes_keep_their_meaning(bare):
+    (bare / "plain.py").write_text(
+        "from typing import TypeVar\nN = TypeVar('N', bound=int)\ndef same(n: N) -> N:\n    return n\n"
+    )
+    (bare / "mixed.py").write_text(
+        "import shaped\nfrom plain import same\nflag: bool = same(True)\nsame('a')\n"
+    )
+    done = run_module(bare, "shaped", "check", "--no-error-summary", "mixed.py")
+    assert [line.split(":")[1] for line in done.stdout.splitlines()] == ["4"]

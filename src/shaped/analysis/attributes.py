@@ -20,6 +20,7 @@ from shaped.analysis.paths import branch, mapped, present, split
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    UNKNOWN_TENSOR,
     Array,
     Cell,
     Choice,
@@ -90,6 +91,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
             return tensors.attribute(m, value, name)
         case Choice():
             return split(m, value, lambda each: find(m, each, name))
+        case Unknown() if name in tensors.OWN_METHODS:
+            return tensors.attribute(m, UNKNOWN_TENSOR, name)
         case Unknown():
             return member_of_unknown(m, value, f".{name}")
     return UNKNOWN

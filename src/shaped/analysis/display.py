@@ -36,9 +36,7 @@ def summarise(seen: list[tuple[bool, Value]]) -> tuple[str, bool]:
     """
     own, called = ([value for at_root, value in seen if at_root is wanted] for wanted in (True, False))
     known = own if own and not any(map(is_lost, own)) else [each for each in called if not is_lost(each)]
-    if own and not called and not is_lost(own[0]):
-        known = [each for each in own if not is_lost(each)]
-    shown = list(dict.fromkeys(map(describe, known or (own + called)[:1])))
+    shown = list(dict.fromkeys(map(describe, known or own or called)))
     return " or ".join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN)), not known
 
 

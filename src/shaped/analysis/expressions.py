@@ -23,6 +23,7 @@ from shaped.analysis.reports import Site
 from shaped.analysis.sequences import SOME, items_of, spread
 from shaped.analysis.values import (
     UNKNOWN,
+    UNKNOWN_TENSOR,
     Cell,
     DictValue,
     Form,
@@ -62,7 +63,10 @@ def recorded(m: Machine, node: ast.expr | ast.stmt, value: Value) -> Value:
     if m.steering.observe:
         m.steering.observe(m, node, value)
     if m.record and not m.muted and not source.is_library:
-        for each in leaves(m.resolve(value)):
+        options = leaves(m.resolve(value))
+        if any(isinstance(each, StaticTensor) for each in options):
+            options = [UNKNOWN_TENSOR if type(each) is Unknown else each for each in options]
+        for each in options:
             items = each if isinstance(each, tuple) else (each,)
             if any(isinstance(leaf, StaticTensor | Cell) for item in items for leaf in leaves(item)):
                 seen, shown = m.report.shapes.setdefault(Site.of(source.path, node), []), snapshot(m, each)
@@ -125,7 +129,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
             kwargs |= {calls.MORE: UNKNOWN} if entries is None else entries
     m.frame.node = node
     if m.record and type(callee) is Unknown and isinstance(node.func, ast.Attribute):
-        tensors.note_unchecked(m, node.func.attr)
+        recorded(m, node, tensors.note_unchecked(m, node.func.attr))
     return calls.call(m, callee, args, kwargs)
 
 

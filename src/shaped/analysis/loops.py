@@ -14,12 +14,14 @@ from shaped.analysis.sequences import items_of, length
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    UNKNOWN_TENSOR,
     Choice,
     Condition,
     Doubt,
     Items,
     ListValue,
     Run,
+    StaticTensor,
     Value,
     leaves,
     serial,
@@ -181,7 +183,8 @@ def _later_turns(
                 merged[place] = widen(before, value)
                 if not same(merged[place], before):
                     stable = False
-                    merged[place] = UNKNOWN if last else merged[place]
+                    lost = UNKNOWN_TENSOR if isinstance(merged[place], StaticTensor) else UNKNOWN
+                    merged[place] = lost if last else merged[place]
         done = stable or last
         for place, value in merged.items():
             if isinstance(place[0], ListValue):

@@ -1,7 +1,7 @@
 """The entry to the analysis."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class Project:
 
     `texts` maps a path to its unsaved text. Imports are looked up by `find`, or else beside the checked
     file, in `folders` and among the installed packages. `record` asks for the shape of each expression.
+    `is_silent` picks the files whose own errors nobody is shown.
     """
 
     def __init__(
@@ -27,10 +28,12 @@ class Project:
         texts: Mapping[str, str] | None = None,
         find: Finder | None = None,
         record: bool = False,
+        is_silent: Callable[[Source], bool] = lambda source: source.is_installed,
         steering: Steering | None = None,
     ) -> None:
         self._folders, self._record = list(folders), record
         self.sources = Sources(find or search(self._folders, texts or {}), texts or {})
+        self._is_silent = is_silent
         self._reports: dict[Source, Report] = {}
         self._steering = steering or Steering()
 
@@ -45,7 +48,9 @@ class Project:
         report = self._analysed(source)
         # A fault that a callee has whatever its arguments is reported there, and not again at each call.
         others = [
-            each for each in self.sources.closure(source).values() if not each.is_installed or each is source
+            each
+            for each in self.sources.closure(source).values()
+            if each is source or not self._is_silent(each)
         ]
         paths = {site.path for each in report.findings for site in each.chain[1:]}
         faults = [f for each in others if each.path in paths for f in self._analysed(each).findings if f.code]

@@ -38,6 +38,9 @@ from shaped.shapes.solving import UNKNOWN_RANK, Variadic
 
 Rule = Callable[..., Any]
 
+OWN_METHODS = frozenset({"broadcast_like", "checked", "reshape_like"})
+"""What has one of these is a tensor, since the arrays of other libraries do not."""
+
 _CUTS = ("split", "chunk", "unbind")
 
 
@@ -310,7 +313,7 @@ def refuse_parentheses(m: Machine, spelled: Spelled) -> Value:
     return UNKNOWN_TENSOR
 
 
-def note_unchecked(m: Machine, method: str) -> None:
+def note_unchecked(m: Machine, method: str) -> Value:
     """Count a call on an unknown value as a tensor operation, if no common class has such a method."""
     common = any(hasattr(each, method) for each in (str, list, dict, set)) or method in (
         "to",
@@ -319,3 +322,5 @@ def note_unchecked(m: Machine, method: str) -> None:
     )
     if rule_of(method) and not common and not m.muted and not m.frame.scope.source.is_library:
         m.report.proved.setdefault(m.site(), False)
+        return UNKNOWN if method == "item" else UNKNOWN_TENSOR
+    return UNKNOWN

@@ -4,12 +4,14 @@ It hides sizes and dtypes from mypy, which then checks all else as usual, and re
 finds in each module. A program that never imports `shaped` loads neither part.
 """
 
+import gc
 from collections.abc import Callable
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+from mypy.build import BuildManager
 from mypy.errorcodes import ErrorCode
 from mypy.nodes import MypyFile
 from mypy.plugin import (
@@ -39,16 +41,18 @@ class ShapedPlugin(Plugin):
     def set_modules(self, modules: dict[str, MypyFile]) -> None:
         super().set_modules(modules)
         self.modules = modules
+        # No hook leads to the build, whose list of errors the reporter needs. It holds these modules.
+        self.manager = next(each for each in gc.get_referrers(modules) if isinstance(each, BuildManager))
 
     @cached_property
     def reporter(self) -> "Reporter":
         from shaped.mypy.reporting import Reporter
 
-        return Reporter(self.modules)
+        return Reporter(self.manager)
 
     def _is_needed(self) -> bool:
         """Whether the program imports the library. Every hook asks, so the reporter keeps up with mypy here."""
-        if needed := "shaped" in self.modules:
+        if needed := "shaped" in self.manager.import_map:
             self.reporter.keep_up()
         return needed
 

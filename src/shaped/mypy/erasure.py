@@ -6,7 +6,7 @@ To mypy every tensor is a `Tensor[Any, *tuple[Any, ...]]`, and every size an `in
 from collections.abc import Callable
 from typing import Final
 
-from mypy.nodes import PlaceholderNode, TypeInfo, TypeVarExpr, Var
+from mypy.nodes import Import, MypyFile, PlaceholderNode, TypeInfo, TypeVarExpr, Var
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, ClassDefContext, FunctionContext, Plugin
 from mypy.typeanal import TypeAnalyser
 from mypy.types import (
@@ -90,6 +90,9 @@ def _erased(context: AnalyzeTypeContext) -> Type:
     finally:
         _delegated.clear()
     if isinstance(analysed, TypeVarType) and _is_hidden(analysed):
+        # Elsewhere, a function's variable that is bound to `int` need not be a size. A config's still is.
+        if analysed.id.raw_id < 0 and not _imports_library(analyzer.cur_mod_node):
+            return analysed
         bound = get_proper_type(analysed.upper_bound)
         return (
             _size(context) if isinstance(bound, Instance) and bound.type.fullname == "builtins.int" else _ANY
@@ -98,6 +101,17 @@ def _erased(context: AnalyzeTypeContext) -> Type:
         pairs = zip(analysed.type.defn.type_vars, analysed.args, strict=True)
         analysed.args = tuple(_ANY if _is_hidden(variable) else arg for variable, arg in pairs)
     return analysed
+
+
+def _imports_library(module: MypyFile) -> bool:
+    names = [
+        name
+        for each in module.imports
+        for name in (
+            [name for name, _ in each.ids] if isinstance(each, Import) else [getattr(each, "id", "")]
+        )
+    ]
+    return any(name.partition(".")[0] == "shaped" for name in names)
 
 
 def _unknown(variable: TypeVarLikeType) -> Type:

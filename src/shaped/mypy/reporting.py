@@ -5,10 +5,9 @@ it uses has changed. So this works on the build's own list of errors: the daemon
 edit, and every module's findings are then put back, worked out again where a file that they read differs.
 """
 
-import gc
 from typing import NamedTuple
 
-from mypy.build import BuildManager
+from mypy.build import BuildManager, is_silent_import_module
 from mypy.errorcodes import error_codes
 from mypy.errors import ErrorInfo, ErrorWatcher
 from mypy.nodes import MypyFile
@@ -27,9 +26,8 @@ class _Result(NamedTuple):
 
 
 class Reporter:
-    def __init__(self, modules: dict[str, MypyFile]) -> None:
-        self._modules = modules
-        self._manager = next(each for each in gc.get_referrers(modules) if isinstance(each, BuildManager))
+    def __init__(self, manager: BuildManager) -> None:
+        self._manager, self._modules = manager, manager.modules
         self._errors = self._manager.errors
         self._round: object = None
         self._results: dict[str, _Result] = {}
@@ -41,7 +39,7 @@ class Reporter:
         if self._round is self._errors.error_info_map:
             return
         self._round = self._errors.error_info_map
-        self._project = Project(find=self._find, texts=self._given_texts())
+        self._project = Project(find=self._find, texts=self._given_texts(), is_silent=self._is_silent)
         self._current: dict[str, Report] = {}
         self._reported = set()
         self._errors._watchers.insert(0, ErrorWatcher(self._errors, filter_errors=self._is_overruled))
@@ -58,6 +56,18 @@ class Reporter:
 
     def _find(self, module: str) -> str | None:
         return self._modules[module].path if module in self._modules else None
+
+    def _is_silent(self, source: Source) -> bool:
+        options, file = (
+            self._manager.options.clone_for_module(source.module),
+            self._modules.get(source.module),
+        )
+        if options.ignore_errors or file is None:
+            return True
+        followed = not self._manager.source_set.is_source(file)
+        return followed and (
+            options.follow_imports == "silent" or is_silent_import_module(self._manager, source.path)
+        )
 
     def report(self, file: MypyFile) -> set[str]:
         """Report on a module that mypy has checked, and return the modules that the report depends on."""
