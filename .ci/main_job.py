@@ -16,6 +16,7 @@ import numpy as np
 import shaped as sh
 from shaped import nn, optim
 from shaped.cli import main
+from shaped.core import system
 
 ROOT = Path(__file__).parents[1]
 
@@ -64,6 +65,10 @@ def resume(folder):
     assert losses(second, sh.jit, 2) == losses(first, sh.jit, 2)
 
 
+def machine(folder):
+    assert 1 << 17 <= system.cache_bytes() <= 1 << 26 and 1 << 28 <= system.memory_bytes() <= 1 << 46
+
+
 def half_precision(folder):
     assert round(sh.ones((300, 300), sh.f16).softmax().to_dtype(sh.f32).sum().item()) == 300
 
@@ -79,7 +84,7 @@ def random_programs(folder):
 if __name__ == "__main__":
     sys.path.insert(0, str(ROOT))
     sh.set_num_threads(2)
-    for job in (readme, train, resume, half_precision, random_programs):
+    for job in (readme, train, resume, machine, half_precision, random_programs):
         with tempfile.TemporaryDirectory() as scratch:
             job(Path(scratch))
         print(job.__name__, flush=True)

@@ -54,7 +54,7 @@ def install(folder, version, *platforms):
 
 def assert_main_job(*python, cache, **variables):
     output = run(*python, ROOT / ".ci" / "main_job.py", SHAPED_CACHE_DIR=cache, **variables)
-    assert output.split() == ["readme", "train", "resume", "half_precision", "random_programs"]
+    assert output.split() == ["readme", "train", "resume", "machine", "half_precision", "random_programs"]
 
 
 def test_windows_under_wine(tmp_path):
@@ -94,4 +94,13 @@ def test_another_python(version, tmp_path):
     run(python, "-m", "pip", "install", "-q", "--no-compile", *DEPENDENCIES, "pytest")
     assert_main_job(python, cache=tmp_path / "cache", PYTHONPATH=ROOT / "src")
     files = [ROOT / "tests" / each for each in ("compiler/test_guards.py", "compiler/test_staleness.py")]
-    run(python, "-m", "pytest", "-q", "-k", "not torch and not shuffle and not scipy", *files, PYTHONPATH=ROOT / "src")
+    run(
+        python,
+        "-m",
+        "pytest",
+        "-q",
+        "-k",
+        "not torch and not shuffle and not scipy",
+        *files,
+        PYTHONPATH=ROOT / "src",
+    )

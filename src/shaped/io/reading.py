@@ -3,9 +3,9 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
+from shaped.core.system import memory_bytes
 from shaped.errors import FileFormatError
 from shaped.io.atomic import AnyPath, spelled_out
 
@@ -53,7 +53,7 @@ def reading(path: AnyPath, wanted: str, *damage: type[Exception]) -> Iterator[st
 
 def require_room(needed: int, max_bytes: int | None) -> None:
     """Refuse tensors that take more than `max_bytes`, or than this process's memory."""
-    limit = _memory() if max_bytes is None else max_bytes
+    limit = memory_bytes() if max_bytes is None else max_bytes
     if needed > limit:
         raise ValueError(f"its tensors take {needed:,} bytes, and the limit (max_bytes) is {limit:,}")
 
@@ -75,12 +75,3 @@ def format_of(name: str) -> str:
         return "a PyTorch pickle, which is never loaded; save it as safetensors"
     known = (kind for magic, kind in _MAGIC.items() if start.startswith(magic))
     return next(known, "of an unknown format" if start else "empty")
-
-
-def _memory() -> int:
-    limits = [1 << 62]
-    with suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):  # a container's own limit
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    return min(limits)

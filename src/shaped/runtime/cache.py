@@ -93,18 +93,11 @@ def _trim(root: Path) -> None:
 
 @cache
 def _library() -> bytes:
-    """A digest of the packages that define primitives or turn them into code."""
+    """A digest of the source, less the checker's, which has no part in what code is made."""
     digest, root = sha256(), Path(__file__).parents[1]
-    for package in (
-        "core",
-        "graph",
-        "ops",
-        "functional",
-        "transforms",
-        "compiler",
-        "runtime",
-        "jitted/guards",
-    ):
-        for path in sorted((root / package).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for folder, inner, files in os.walk(root):
+        inner[:] = sorted(set(inner) - {"__pycache__", "analysis", "editor", "mypy"})
+        for name in sorted(files):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.digest()
