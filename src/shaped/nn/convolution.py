@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -23,6 +24,7 @@ from shaped.nn.sizes import (
     require_divisible,
     require_sizes,
 )
+from shaped.shapes.requirements import require_choice
 from shaped.shapes.windows import per_axis
 
 OutputPadding = TypeVar("OutputPadding", default=Any)
@@ -62,9 +64,28 @@ class _Conv(_Kernels):
         dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     ) -> None:
+        modes = ("zeros", "reflect", "replicate", "circular")
+        require_choice(type(self).__name__, "padding_mode", padding_mode, *modes)
         self._build(in_channels, out_channels, kernel_size, groups, bias, transposed=False)
         self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.padding_mode = padding_mode
+
+    def _convolved(self, op: Callable[..., TensorOf[DT]], x: TensorOf[DT]) -> TensorOf[DT]:
+        padding: Any = self.padding
+        if self.padding_mode != "zeros" and padding != "valid":
+            name, rank = type(self).__name__, self._rank
+            if padding == "same":
+                steps = zip(
+                    self.weight.shape[2:], per_axis(name, "dilation", self.dilation, rank), strict=True
+                )
+                totals: Any = [gap * (size - 1) for size, gap in steps]
+            else:
+                totals = [2 * width for width in per_axis(name, "padding", padding, rank, 0)]
+            widths = [width for total in totals[::-1] for width in (total // 2, total - total // 2)]
+            x, padding = x.pad(widths, self.padding_mode), 0
+        return op(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
 class _ConvTranspose(_Kernels):
@@ -99,7 +120,7 @@ class Conv1d(_Conv, Generic[In, Out, Kernel, Stride, Padding, Dilation, Groups])
     _rank = 1
 
     def __call__(self, x: TensorOf[DT]) -> TensorOf[DT]:
-        return conv1d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        return self._convolved(conv1d, x)
 
 
 class Conv2d(_Conv, Generic[In, Out, Kernel, Stride, Padding, Dilation, Groups]):
@@ -112,7 +133,7 @@ class Conv2d(_Conv, Generic[In, Out, Kernel, Stride, Padding, Dilation, Groups])
     _rank = 2
 
     def __call__(self, x: TensorOf[DT]) -> TensorOf[DT]:
-        return conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        return self._convolved(conv2d, x)
 
 
 class ConvTranspose1d(

@@ -44,7 +44,7 @@ class Upsample(Module, Generic[Size, Factor, Mode]):
         self,
         size: PerAxis | None = None,
         scale_factor: float | Sequence[float] | None = None,
-        mode: Literal["nearest", "linear", "bilinear", "trilinear"] = "nearest",
+        mode: Literal["nearest", "linear", "bilinear", "bicubic", "trilinear"] = "nearest",
         align_corners: bool = False,
     ) -> None:
         self.size, self.scale_factor, self.mode, self.align_corners = size, scale_factor, mode, align_corners

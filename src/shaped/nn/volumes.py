@@ -24,7 +24,7 @@ class Conv3d(_Conv, Generic[In, Out, Kernel, Stride, Padding, Dilation, Groups])
     _rank = 3
 
     def __call__(self, x: TensorOf[DT]) -> TensorOf[DT]:
-        return conv3d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        return self._convolved(conv3d, x)
 
 
 class ConvTranspose3d(
