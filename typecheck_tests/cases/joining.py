@@ -40,6 +40,7 @@ def case_ordering(x: Tensor[f32, B, N], k: K) -> None:
     assert_type(x.sort(), tuple[Tensor[f32, B, N], Tensor[i64, B, N]])
     assert_type(x.argsort(0), Tensor[i64, B, N])
     assert_type(x.topk(k)[1], Tensor[i64, B, K])
+    assert_type(x.topk(k).values, Tensor[f32, B, K])
     sh.zeros((3,)).topk(4)  # error: [shape] k is 4
 
 

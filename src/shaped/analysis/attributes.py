@@ -85,6 +85,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
             return _bound(m, found, value.receiver if isinstance(value.receiver, Instance) else None, cls)
         case Descriptor(kind="property") if name == "setter":
             return Native(lambda m, args, kwargs: replace(value, setter=args[0]))
+        case tuple() if name in getattr(value, "_fields", ()):
+            return getattr(value, name)
         case ListValue() | DictValue() | tuple() | str():
             return containers.method(value, name)
         case Choice() if all(isinstance(each, StaticTensor | Cell) for each in leaves(value)):

@@ -227,8 +227,11 @@ _OF_CONSTANTS = frozenset(
 )
 
 
-def method(owner: Value, name: str) -> Native:
-    return Native(partial(_call_method, owner, name))
+def method(owner: Value, name: str) -> Value:
+    kind = list if isinstance(owner, ListValue) else dict if isinstance(owner, DictValue) else type(owner)
+    if hasattr(kind, name):
+        return Native(partial(_call_method, owner, name))
+    return UNKNOWN
 
 
 def _call_method(owner: Value, name: str, m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:

@@ -36,7 +36,7 @@ _OPERATIONS = (
     "jitted",
     "transforms",
 )
-_MARKERS = ("Tensor", "Shape", "L", "Dyn", "Add", "Sub", "Mul", "Div", "nn", "data", "jit", "grad")
+_MARKERS = ("Tensor", "Shape", "L", "Dyn", "Add", "Sub", "Mul", "Div")
 
 
 @cache
@@ -80,22 +80,28 @@ def member(m: Machine, owner: External, name: str) -> Value:
         return named(f"{owner.path}.{name}")
     if isinstance(dtype := getattr(dtypes, name, None), type) and issubclass(dtype, DType):
         return dtype
-    return (
-        modules.load(m, "shaped.nn")
-        if name == "nn"
-        else named("typing.Literal" if name == "L" else f"shaped.{name}")
-    )
+    if name in modules.FOLLOWED:
+        return modules.load(m, f"shaped.{name}")
+    return named("typing.Literal" if name == "L" else f"shaped.{name}")
 
 
 def public_names(module: str) -> list[str]:
-    return [*rules.__all__, *map(repr, dtypes.ALL), *_MARKERS] if module == "shaped" else []
+    """What `import *` brings. A name that is left out is only unknown."""
+    known = [*rules.__all__, *(path.removeprefix("shaped.") for path in _known() if in_library(path))]
+    names = [
+        *(name.partition(".")[0] for name in known),
+        *map(repr, dtypes.ALL),
+        *modules.FOLLOWED,
+        *_MARKERS,
+    ]
+    return names if module == "shaped" else []
 
 
 def call(m: Machine, callee: External, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if known := _known().get(callee.path):
         return calls.call_native(m, partial(known, m), args, kwargs)
-    package, _, name = callee.path.rpartition(".")
-    if package == "shaped" and tensors.rule_of(name):
+    package = callee.path.rpartition(".")[0]
+    if in_library(package) and tensors.rule_of(name := callee.path.removeprefix("shaped.")):
         return tensors.operate(m, name, args, kwargs)
     if in_library(package) or package in ("builtins", "math", "json", "logging", "typing"):
         return UNKNOWN

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
-from shaped.analysis import standard_library, tensors
+from shaped.analysis import arrays, standard_library, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import as_size, mapped, snapshot
 from shaped.analysis.values import (
+    UNKNOWN,
     UNKNOWN_TENSOR,
     Cell,
     Run,
     StaticTensor,
+    Unknown,
     Value,
     is_dim,
 )
@@ -27,9 +29,13 @@ def _cell(m: Machine, value: Value, *args: Value, **options: Value) -> Value:
 
 def _batches(m: Machine, *columns: Value, batch_size: Value, **options: Value) -> Value:
     """The second turn of a loop has a full batch. In the others the number of rows is a symbol."""
+    if "pad" in options or not all(isinstance(each, StaticTensor | Unknown) for each in snapshot(m, columns)):
+        return UNKNOWN
+    if len(columns) == 1 and not isinstance(snapshot(m, columns[0]), StaticTensor):
+        return UNKNOWN  # It may be a data set, whose batches are trees.
     given = [
         each if isinstance(each, StaticTensor) and each.shape else UNKNOWN_TENSOR
-        for each in snapshot(m, columns)
+        for each in map(arrays.as_tensor, snapshot(m, columns))
     ]
     counts = [each.shape[0] for each in given if is_dim(each.shape[0])]
     if other := next((each for each in counts if differ(each, counts[0])), None):

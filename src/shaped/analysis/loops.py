@@ -167,7 +167,9 @@ def _later_turns(
     turn(1)
     after, growth = state(), dict[ListValue, set[Dim]]()
     for widening in range(_MOST_WIDENINGS + 1):
-        initial, stable = _initial(m, mark), widening > 0
+        # Two turns that end alike settle it, unless a later one has another item or a longer list.
+        alike = run.at is None and not any(isinstance(target, ListValue) for target, _ in after)
+        initial, stable = _initial(m, mark), widening > 0 or alike
         last = widening == _MOST_WIDENINGS or m.exhausted
         merged: Changes = {}
         for place, value in after.items():

@@ -22,7 +22,7 @@ from shaped.analysis.values import (
     is_several,
 )
 from shaped.errors import DTypeError, ShapeError
-from shaped.shapes.dims import DYNAMIC, Dim, Symbolic, differ, has_plain, merge, variables
+from shaped.shapes.dims import DYNAMIC, Dim, Symbolic, variables
 from shaped.shapes.dtype_solving import DTypeExpectation, DTypeVariable, StaticDType, solve_dtypes
 from shaped.shapes.polynomials import Variable
 from shaped.shapes.solving import UNKNOWN_RANK, Expectation, Pattern, Solution, Variadic
@@ -186,9 +186,5 @@ def _refined_shape(m: Machine, shape: Pattern, wanted: Pattern, bindings: Bindin
         shape = (*promised[: len(promised) - len(known)], *known)
     if len(shape) != len(promised):
         return shape
-    return tuple(_better(a, b) for a, b in zip(shape, promised, strict=True))
-
-
-def _better(actual: Value, promised: Value) -> Value:
-    vague = is_dim(actual) and (actual is DYNAMIC or has_plain(actual))
-    return merge(actual, promised) if vague and is_dim(promised) and not differ(actual, promised) else actual
+    # A symbol stays, for nothing but the annotation would say that it has the promised value.
+    return tuple(b if a is DYNAMIC and is_dim(b) else a for a, b in zip(shape, promised, strict=True))

@@ -11,7 +11,9 @@ from shaped.analysis.machine import Dead, Frame, Machine
 from shaped.analysis.sources import Source, in_library
 from shaped.analysis.values import MISSING, UNKNOWN, DictValue, ListValue, Mutable, Scope, Value
 
-# The layers are read like a user's code. These modules of theirs are known by name instead.
+FOLLOWED = ("distributions", "nn")
+"""The parts of the library that are read like a user's code, but for the modules in `_BY_NAME`."""
+
 _BY_NAME = {f"shaped.nn.{each}" for each in ("cells", "copying", "members", "state", "summary")}
 
 
@@ -25,7 +27,7 @@ class Deferred:
 
 def load(m: Machine, name: str) -> Value:
     if name not in m.modules:
-        followed = not in_library(name) or (f"{name}.".startswith("shaped.nn.") and name not in _BY_NAME)
+        followed = not in_library(name) or (f"{name}.".split(".")[1] in FOLLOWED and name not in _BY_NAME)
         source = m.sources.of_module(name) if followed else None
         if source is None:
             return externals.named(name)

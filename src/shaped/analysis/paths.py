@@ -218,8 +218,8 @@ def _settled(m: Machine, value: Value, merge: bool, depth: int) -> Value:
         return m.current(value)
     if depth > _DEEPEST:
         return UNKNOWN
-    if kind is tuple or kind is list:
-        return kind([_settled(m, item, merge, depth + 1) for item in value])
+    if isinstance(value, tuple | list):
+        return (list if kind is list else tuple)([_settled(m, item, merge, depth + 1) for item in value])
     if kind is Choice:
         if type(value := m.resolve(value)) is Choice and not merge:
             raise _Open(value.condition)

@@ -5,7 +5,7 @@ rank as each that is likely, a dtype variable as a dtype that the call does not 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, product
@@ -41,6 +41,12 @@ class Either:
 
     first: Value
     second: Value
+
+
+def rebuilt(like: Value, items: Iterable[Value]) -> tuple[Value, ...]:
+    """A tuple, with the names of `like` if it has any."""
+    made: tuple[Value, ...] = getattr(like, "_make", tuple)(items)
+    return made
 
 
 def parts(value: Value) -> Iterator[Value]:
@@ -222,7 +228,7 @@ class _Trial:
         if isinstance(result, tuple | list):
             if len(result) > _MOST_RESULTS:
                 raise Undecided
-            return tuple(self._fold(item) for item in result)
+            return rebuilt(result, map(self._fold, result))
         return result
 
     def _fold_dtype(self, dtype: type[DType]) -> StaticDType:
@@ -263,7 +269,7 @@ def _join(first: object, second: object, steps: Dim = DYNAMIC) -> object:
     if first == second:
         return first
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        return tuple(map(_join, first, second))
+        return rebuilt(first, map(_join, first, second))
     if not (isinstance(first, StaticTensor) and isinstance(second, StaticTensor)):
         raise Undecided
     dtype = first.dtype if first.dtype == second.dtype else ANY_DTYPE
@@ -278,5 +284,5 @@ def _join(first: object, second: object, steps: Dim = DYNAMIC) -> object:
 
 def _without_shapes(value: object) -> object:
     if isinstance(value, tuple):
-        return tuple(map(_without_shapes, value))
+        return rebuilt(value, map(_without_shapes, value))
     return StaticTensor(value.dtype, (UNKNOWN_RANK,)) if isinstance(value, StaticTensor) else value

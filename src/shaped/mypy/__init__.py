@@ -93,6 +93,6 @@ def __getattr__(name: str) -> str:
     if name != "__version__":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     package = Path(__file__).parent.parent
-    folders = ("analysis", "functional", "mypy", "nn", "ops", "shapes")
-    sources = [package / "dtypes.py", *(path for each in folders for path in package.glob(f"{each}/**/*.py"))]
+    folders = ("analysis", "distributions", "functional", "mypy", "nn", "ops", "shapes")
+    sources = [*package.glob("*.py"), *(path for each in folders for path in package.glob(f"{each}/**/*.py"))]
     return sha256(b"".join(source.read_bytes() for source in sorted(sources))).hexdigest()
