@@ -29,7 +29,7 @@ def total(layer: nn.Linear, x: Tensor) -> Tensor[f32]:
 
 def case_gradients(x: Tensor[f32, B, D], w: Tensor[f32, D, K]) -> None:
     assert_type(sh.grad(lambda z: z.sin().sum())(x), Tensor[f32, B, D])
-    assert_type(sh.grad(dot)(x[0], x[1]), Tensor[f32, D])
+    assert_type(sh.jit(sh.grad(dot))(x[0], x[1]), Tensor[f32, D])
     assert_type(sh.grad(partial(dot, y=x[0]))(x[1]) + x, Tensor[f32, B, D])
     assert_type(sh.grad(sh.grad(lambda z: z * z * z))(x[0, 0]), Tensor[f32])
     assert_type(sh.grad(error)(Weights(w, w[0]), x).bias, Tensor[f32, K])

@@ -7,16 +7,12 @@ from functools import wraps
 from typing import (
     Any,
     Concatenate,
-    Literal,
     ParamSpec,
-    Protocol,
     TypeVar,
     TypeVarTuple,
-    overload,
 )
 
 from shaped.autograd.backward import require_loss, unit_seed
-from shaped.autograd.gradients import Gradients
 from shaped.core.value import AnyTensor
 from shaped.ops import views
 from shaped.ops.elementwise import cast
@@ -24,45 +20,18 @@ from shaped.transforms.batching import each_example
 from shaped.transforms.linearisation import Linearisation
 from shaped.transforms.structure import require_alike, tensors_of
 
-
-class HasParameters(Protocol):
-    def named_parameters(self) -> Any: ...
-
-
 X = TypeVar("X")
 R = TypeVar("R")
-Other = TypeVar("Other", covariant=True)
 Primals = TypeVarTuple("Primals")
 Rest = ParamSpec("Rest")
-
-
-# The gradient's type follows from the argument of each call, since a lambda's parameter has none.
-class _Gradient(Protocol):
-    @overload
-    def __call__(self, x: HasParameters, /, *args: Any, **kwargs: Any) -> Gradients: ...
-    @overload
-    def __call__(self, x: X, /, *args: Any, **kwargs: Any) -> X: ...
-
-
-class _AfterValue(Protocol[Other]):
-    @overload
-    def __call__(self, x: HasParameters, /, *args: Any, **kwargs: Any) -> tuple[Other, Gradients]: ...
-    @overload
-    def __call__(self, x: X, /, *args: Any, **kwargs: Any) -> tuple[Other, X]: ...
-
-
-class _BeforeAux(Protocol[Other]):
-    @overload
-    def __call__(self, x: HasParameters, /, *args: Any, **kwargs: Any) -> tuple[Gradients, Other]: ...
-    @overload
-    def __call__(self, x: X, /, *args: Any, **kwargs: Any) -> tuple[X, Other]: ...
 
 
 def _at_first(call: str, function: Any, x: object, args: Any, kwargs: Any, has_aux: bool) -> Linearisation:
     return Linearisation(call, lambda x: function(x, *args, **kwargs), {"the first argument": x}, has_aux)
 
 
-def value_and_grad(function: Callable[..., R], has_aux: bool = False) -> _AfterValue[R]:
+# A gradient is `Any` to other checkers. They cannot tell a lambda of a module from a lambda of a tensor.
+def value_and_grad(function: Callable[..., R], has_aux: bool = False) -> Callable[..., tuple[R, Any]]:
     """A function that returns what `function` does, and then the gradient that `grad` would give.
 
     >>> value, slope = sh.value_and_grad(lambda x: x * x)(sh.tensor(3.0))
@@ -80,10 +49,6 @@ def value_and_grad(function: Callable[..., R], has_aux: bool = False) -> _AfterV
     return differentiated
 
 
-@overload
-def grad(function: Callable[..., Any], has_aux: Literal[False] = False) -> _Gradient: ...
-@overload
-def grad(function: Callable[..., tuple[Any, R]], has_aux: Literal[True]) -> _BeforeAux[R]: ...
 def grad(function: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     """A function that returns the gradient of the rank-0 result of `function` for its first argument.
 
