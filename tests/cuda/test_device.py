@@ -43,7 +43,7 @@ def test_the_gradient_returns_to_its_device(mode):
 
 def test_text_pickles_and_files(tmp_path):
     x = sh.tensor([[1, 2], [3, 4]], device="cuda").transpose()
-    assert repr(x[0]) == "tensor([1, 3], dtype=i64, device='cuda')"
+    assert repr(x[0]) == "tensor([1, 3], shape=(2,), dtype=i64, device='cuda')"
     copy = pickle.loads(pickle.dumps(x))
     assert (copy.device, copy.tolist()) == (x.device, [[1, 3], [2, 4]])
     saved, loaded = (sh.nn.Linear(2, 3).to("cuda") for _ in "ab")

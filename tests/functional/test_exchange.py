@@ -64,8 +64,8 @@ def test_a_pickled_result_is_a_new_leaf():
 @pytest.mark.parametrize(
     ("x", "text"),
     [
-        (sh.tensor(1 / 3, requires_grad=True), "tensor(0.3333, dtype=f32, requires_grad=True)"),
-        (sh.tensor([1.5], sh.bf16), "tensor([1.5], dtype=bf16)"),
+        (sh.tensor(1 / 3, requires_grad=True), "tensor(0.3333, shape=(), dtype=f32, requires_grad=True)"),
+        (sh.tensor([1.5], sh.bf16), "tensor([1.5], shape=(1,), dtype=bf16)"),
         (sh.zeros((0, 3)), "tensor([], shape=(0, 3), dtype=f32)"),
         (sh.zeros((10**9,), sh.u8), "tensor([0, 0, 0, ..., 0, 0, 0], shape=(1000000000,), dtype=u8)"),
     ],

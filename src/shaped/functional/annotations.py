@@ -7,7 +7,7 @@ with `TensorOf`, and the mypy plugin replaces it by the result of the op's rule.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVarTuple
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeAliasType, TypeVar
 
 from shaped.core.device import Device
 from shaped.dtypes import DType, Float, boolean, f32, i8, i16, i32, i64, u8, u16, u32, u64
@@ -28,6 +28,10 @@ Inferred = TypeVar("Inferred", bound=DType, default=Any)
 Narrow = TypeVar("Narrow", bound=boolean | i8 | i16 | i32 | u8 | u16 | u32)
 
 TensorOf: TypeAlias = "Tensor[DT, *tuple[Any, ...]]"
+# Editors show an alias's arguments, so this one gives the shape that a constructor was asked for. The type stays
+# gradual: `Tensor[f32, L[2], L[3]]` would not pass for `Tensor[f32, int, L[3]]` in a checker without the plugin.
+Given = TypeVar("Given", bound=Sequence[int])
+Created = TypeAliasType("Created", "Tensor[DT, *tuple[Any, ...]]", type_params=(DT, Given))
 Operand: TypeAlias = "Tensor[DT, *tuple[Any, ...]] | float"
 Axes: TypeAlias = int | Sequence[int] | None
 PerAxis: TypeAlias = int | Sequence[int]

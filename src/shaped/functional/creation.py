@@ -16,7 +16,17 @@ from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, f32, f64, i64, u64
 from shaped.errors import DTypeError, ShapeError
-from shaped.functional.annotations import DT, Dims, F32ByDefault, Inferred, Place, RuleShape, TensorOf
+from shaped.functional.annotations import (
+    DT,
+    Created,
+    Dims,
+    F32ByDefault,
+    Given,
+    Inferred,
+    Place,
+    RuleShape,
+    TensorOf,
+)
 from shaped.functional.exchange import to
 from shaped.functional.joining import stack
 from shaped.functional.layout import diagonals
@@ -101,7 +111,7 @@ def tensor(
 
     >>> sh.tensor([[1, 2], [3, 4]])
     tensor([[1, 2],
-            [3, 4]], dtype=i64)
+            [3, 4]], shape=(2, 2), dtype=i64)
     """
     chosen = None if dtype is None else require_dtype("tensor", dtype)
     if isinstance(data, Value):
@@ -152,16 +162,16 @@ def _zeros_rule(shape: RuleShape, dtype: Chosen, requires_grad: bool) -> TensorT
 
 @checked(_zeros_rule)
 def zeros(
-    shape: Sequence[int],
+    shape: Given,
     dtype: type[F32ByDefault] | None = None,
     *,
     requires_grad: bool = False,
     device: Place = None,
-) -> TensorOf[F32ByDefault]:
+) -> Created[F32ByDefault, Given]:
     """A tensor of zeros.
 
     >>> sh.zeros((2,))
-    tensor([0., 0.], dtype=f32)
+    tensor([0., 0.], shape=(2,), dtype=f32)
     """
     return leaf(_filled("zeros", shape, 0, dtype or f32, device), requires_grad)
 
@@ -172,16 +182,16 @@ def _ones_rule(shape: RuleShape, dtype: Chosen, requires_grad: bool) -> TensorTy
 
 @checked(_ones_rule)
 def ones(
-    shape: Sequence[int],
+    shape: Given,
     dtype: type[F32ByDefault] | None = None,
     *,
     requires_grad: bool = False,
     device: Place = None,
-) -> TensorOf[F32ByDefault]:
+) -> Created[F32ByDefault, Given]:
     """A tensor of ones.
 
     >>> sh.ones((2,), sh.u8)
-    tensor([1, 1], dtype=u8)
+    tensor([1, 1], shape=(2,), dtype=u8)
     """
     return leaf(_filled("ones", shape, 1, dtype or f32, device), requires_grad)
 
@@ -194,17 +204,17 @@ def _full_rule(shape: RuleShape, value: Scalar, dtype: Chosen, requires_grad: bo
 
 @checked(_full_rule)
 def full(
-    shape: Sequence[int],
+    shape: Given,
     value: float,
     dtype: type[Inferred] | None = None,
     *,
     requires_grad: bool = False,
     device: Place = None,
-) -> TensorOf[Inferred]:
+) -> Created[Inferred, Given]:
     """One value everywhere: f32 for a float, i64 for an int and boolean for a bool, unless `dtype` is given.
 
     >>> sh.full((2,), 1.5)
-    tensor([1.5, 1.5], dtype=f32)
+    tensor([1.5, 1.5], shape=(2,), dtype=f32)
     """
     return leaf(_filled("full", shape, value, dtype or default_dtype(value), device), requires_grad)
 

@@ -113,7 +113,7 @@ def from_dlpack(source: Any, *, device: Place = None) -> TensorOf[Any]:
 
     >>> import numpy as np
     >>> sh.from_dlpack(np.arange(3, dtype=np.int8))
-    tensor([0, 1, 2], dtype=i8)
+    tensor([0, 1, 2], shape=(3,), dtype=i8)
     """
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"cannot call from_dlpack on {type(source).__name__}: it has no __dlpack__")

@@ -9,19 +9,15 @@ from shaped.dtypes import bf16
 
 
 def describe(x: AnyTensor) -> str:
-    """The elements, abridged as NumPy does it, and whatever they do not show."""
+    """The elements, abridged as NumPy does it, with the shape and the dtype."""
     name = "tensor" if type(x).__name__ == "Tensor" else type(x).__name__
-    traced = isinstance(x._data, Placeholder)
-    if traced:
+    if isinstance(x._data, Placeholder):
         elements = "<traced>"
     else:
         array = to_numpy(x, "print a tensor")
         printable = array.astype(np.float32) if x.dtype is bf16 else array
         elements = np.array2string(printable, precision=4, separator=", ", prefix=f"{name}(")
-    parts = [elements]
-    if traced or x.size > np.get_printoptions()["threshold"] or (not x.size and x.ndim > 1):
-        parts.append(f"shape={x.shape}")
-    parts.append(f"dtype={x.dtype}")
+    parts = [elements, f"shape={x.shape}", f"dtype={x.dtype}"]
     if x.device is not CPU:
         parts.append(f"device='{x.device}'")
     if x.requires_grad:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from shaped.core.checked import checked
@@ -13,7 +12,17 @@ from shaped.core.signature import signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, INTEGERS, DType, accumulator, bf16, f16, f32, f64, i32, i64, u64
 from shaped.errors import ShapeError
-from shaped.functional.annotations import DT, Dims, F32ByDefault, I64ByDefault, Place, RuleShape, TensorOf
+from shaped.functional.annotations import (
+    DT,
+    Created,
+    Dims,
+    F32ByDefault,
+    Given,
+    I64ByDefault,
+    Place,
+    RuleShape,
+    TensorOf,
+)
 from shaped.functional.creation import Chosen, created, leaf
 from shaped.functional.generator import Generator, next_key
 from shaped.functional.operands import in_full_precision
@@ -100,7 +109,7 @@ def _uniform_rule(
 
 @checked(_uniform_rule)
 def uniform(
-    shape: Sequence[int],
+    shape: Given,
     low: float = 0.0,
     high: float = 1.0,
     *,
@@ -108,7 +117,7 @@ def uniform(
     requires_grad: bool = False,
     device: Place = None,
     generator: Generator | None = None,
-) -> TensorOf[F32ByDefault]:
+) -> Created[F32ByDefault, Given]:
     """Floats spread evenly from `low` up to, but without, `high`.
 
     >>> (sh.uniform((100,), -1, 1).abs() <= 1).all().item()
@@ -131,7 +140,7 @@ def _normal_rule(
 
 @checked(_normal_rule)
 def normal(
-    shape: Sequence[int],
+    shape: Given,
     mean: float = 0.0,
     std: float = 1.0,
     *,
@@ -139,7 +148,7 @@ def normal(
     requires_grad: bool = False,
     device: Place = None,
     generator: Generator | None = None,
-) -> TensorOf[F32ByDefault]:
+) -> Created[F32ByDefault, Given]:
     """Floats from a normal distribution.
 
     >>> round(sh.normal((10_000,), mean=5.0).mean().item())
@@ -173,12 +182,12 @@ def _randint_rule(low: Dim, high: Dim, shape: RuleShape, dtype: Chosen) -> Tenso
 def randint(
     low: int,
     high: int,
-    shape: Sequence[int],
+    shape: Given,
     *,
     dtype: type[I64ByDefault] | None = None,
     device: Place = None,
     generator: Generator | None = None,
-) -> TensorOf[I64ByDefault]:
+) -> Created[I64ByDefault, Given]:
     """Integers from `low` up to, but without, `high`.
 
     >>> sorted(set(sh.randint(-1, 2, (1000,)).tolist()))

@@ -20,13 +20,14 @@ class Layer(Protocol):
 
 
 class _Container(Module, Generic[*Layers]):
-    def __init__(self, *layers: *Layers) -> None:
+    # The layers' types are not inferred, or a list of containers would take only those of the first's layers.
+    def __init__(self, *layers: Any) -> None:
         for layer in layers:
             if isinstance(layer, type) or not callable(layer):
                 advice = "build it first" if isinstance(layer, type) else "pass each layer as an argument"
                 given = f"the class {layer.__name__}" if isinstance(layer, type) else type(layer).__name__
                 raise TypeError(f"cannot make a {type(self).__name__} of {given}: {advice}")
-        self.layers = layers
+        self.layers: tuple[*Layers] = layers
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -36,7 +37,7 @@ class _Container(Module, Generic[*Layers]):
         return iter(layers)
 
     def __getitem__(self, position: int | slice) -> Any:
-        """One layer, or a container of several. `layers[position]` is the same layer with its exact type."""
+        """One layer, or a container of several."""
         layers: list[Any] = list(self)
         if not isinstance(position, slice):
             return layers[position]
