@@ -299,7 +299,7 @@ def main():
     assert errors == re.findall(r"^model.py:(\d+: error: .*)", done.stderr, re.MULTILINE)
     rows = enumerate(zip(text.splitlines(), done.stdout.splitlines(), strict=True), start=1)
     listed = {line: new[len(old) + 4 :].partition("  <-")[0] for line, (old, new) in rows if new != old}
-    assert await buffer.hints() == listed
+    assert await buffer.hints() == {line: shape for line, shape in listed.items() if shape != "? ?"}
 
 
 @pytest.mark.parametrize(

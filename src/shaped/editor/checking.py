@@ -13,7 +13,7 @@ from shaped.analysis.paths import snapshot
 from shaped.analysis.project import module_at
 from shaped.analysis.sources import Source
 from shaped.analysis.steering import Steering
-from shaped.analysis.values import Instance, Value, is_dim, is_layer
+from shaped.analysis.values import Function, Instance, Value, is_dim, is_layer
 from shaped.editor.suppression import unsuppressed
 
 Seen: TypeAlias = list[tuple[bool, Value]]
@@ -31,7 +31,7 @@ class Checked:
     """`shapes` and `layers` also cover the other files that this one calls into, whose text is in `read`.
 
     `names` has each word of each import that the result may depend on. `part` has the lines of the functions
-    that were checked, if those were not all.
+    that were checked, if those were not all. `reach` has the functions and classes that each function's check ran.
     """
 
     source: Source
@@ -42,6 +42,7 @@ class Checked:
     names: frozenset[str] = frozenset()
     faults: list[str] = field(default_factory=list)
     part: frozenset[int] | None = None
+    reach: dict[str, set[str]] = field(default_factory=dict)
 
 
 def check(
@@ -50,15 +51,18 @@ def check(
     roots: Sequence[str],
     is_outdated: Callable[[], bool] = bool,
     touched: Collection[int] | None = None,
+    last: Checked | None = None,
 ) -> Checked | None:
     """None if the file has a syntax error. `texts` has this file's text, and that of any other open one."""
     found: dict[Site, list[tuple[bool, str]]] = {}
     chosen: list[Definition] = []
     names: dict[str, Value] = {}
+    runs: set[tuple[Function | None, Function | None]] = set()
 
     def observe(m: Machine, node: ast.expr | ast.stmt, value: Value) -> None:
         if is_outdated():
             raise Outdated
+        runs.add((m.frames[0].function, m.frames[-1].function))
         if type(value) is Instance and not m.muted and not m.frame.scope.source.is_library:
             seen = found.setdefault(Site.of(m.frame.scope.source.path, node), [])
             if (m.at_root or len(seen) < _MOST_LAYERS) and is_layer(value):
@@ -74,9 +78,15 @@ def check(
         return None
     if touched is not None and (edited := list(_edited(source.tree, touched))):
         names["__name__"] = source.module
-        chosen += [*edited, *([] if all(map(_is_annotated, edited)) else _entry_points(source.tree))]
+        chosen += edited
+        if not all(map(_is_annotated, edited)):
+            chosen += _entry_points(source.tree, touched, last.reach if last else {})
     report = project.check(path, module)
     read = project.sources.closure(source).values()
+    reach: dict[str, set[str]] = {}
+    for root, function in runs:
+        if root and function:
+            reach.setdefault(root.name, set()).add(function.name.partition(".")[0])
     return Checked(
         source,
         unsuppressed(report.findings, source.text),
@@ -86,6 +96,7 @@ def check(
         frozenset(word for each in read for name in each.imports for word in name.split(".")),
         report.faults,
         None if touched is None else frozenset(line for each in chosen for line in _lines(each)),
+        reach,
     )
 
 
@@ -106,14 +117,15 @@ def _within(node: Definition | ast.Lambda, chosen: Sequence[Definition]) -> bool
 
 
 def _edited(owner: ast.Module | ast.ClassDef, touched: Collection[int]) -> Iterator[Definition]:
-    """The functions that have these lines. A constructor decides the shapes in all its class's methods."""
+    """The functions that have these lines. A constructor decides the shapes in `__call__` too."""
     for node in owner.body:
         if not any(line in touched for line in _lines(node)):
             continue
         if isinstance(node, ast.ClassDef):
             yield from _edited(node, touched)
         elif isinstance(owner, ast.ClassDef) and getattr(node, "name", "__init__") == "__init__":
-            yield from (each for each in owner.body if isinstance(each, Definition))
+            methods = (each for each in owner.body if isinstance(each, Definition))
+            yield from (each for each in methods if each.name in ("__init__", "__call__"))
         elif isinstance(node, Definition):
             yield node
 
@@ -122,12 +134,20 @@ def _is_annotated(function: Definition) -> bool:
     return all(each.annotation or each.arg in ("self", "cls") for each in function.args.args)
 
 
-def _entry_points(tree: ast.Module) -> list[Definition]:
-    """The functions that the top level calls. Code without annotations gets its shapes from them."""
-    top = (each for each in tree.body if not isinstance(each, Definition | ast.ClassDef))
+def _entry_points(
+    tree: ast.Module, touched: Collection[int], reach: Mapping[str, set[str]]
+) -> list[Definition]:
+    """The functions that the top level calls and that lead to the edit. Code without annotations gets shapes there."""
+    definitions = [each for each in tree.body if isinstance(each, Definition | ast.ClassDef)]
+    edited = {each.name for each in definitions if any(line in touched for line in _lines(each))}
+    top = (each for each in tree.body if each not in definitions)
     calls = (each for statement in top for each in ast.walk(statement) if isinstance(each, ast.Call))
     called = {getattr(each.func, "id", "") for each in calls}
-    return [each for each in tree.body if isinstance(each, Definition) and each.name in called]
+    return [
+        each
+        for each in definitions
+        if isinstance(each, Definition) and each.name in called and edited & reach.get(each.name, edited)
+    ]
 
 
 def _describe(m: Machine, layer: Instance) -> str:

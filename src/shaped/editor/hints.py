@@ -39,10 +39,17 @@ def hints_of(checked: Checked, shapes: Mapping[Site, Seen]) -> list[Hint]:
     hints = []
     for statement in statements_in(checked.source.tree):
         for value in listing.values_of(statement):
-            if seen := shapes.get(Site.of(checked.source.path, value)):
+            text, is_lost = _summary(shapes.get(Site.of(checked.source.path, value), []))
+            if text:
                 assert isinstance(statement, ast.stmt)
-                hints.append(Hint(*Site.of("", statement)[3:], *display.summarise(seen)))
+                hints.append(Hint(*Site.of("", statement)[3:], text, is_lost))
     return hints
+
+
+def _summary(seen: Seen) -> tuple[str, bool]:
+    """No text where neither a dtype nor a shape is known."""
+    text, is_lost = display.summarise(seen)
+    return text if text.strip("?, ") else "", is_lost
 
 
 def hover(checked: Checked, shapes: Mapping[Site, Seen], line: int, column: int) -> tuple[Site, str] | None:
@@ -61,7 +68,7 @@ def hover(checked: Checked, shapes: Mapping[Site, Seen], line: int, column: int)
             seen = [
                 (own, each[position]) for own, each in seen if type(each) is tuple and position < len(each)
             ]
-        if seen and (text := display.summarise(seen)[0]):
+        if text := _summary(seen)[0]:
             return _site(path, node), text
         if described := checked.layers.get(site):
             own = [text for at_root, text in described if at_root]

@@ -108,23 +108,24 @@ class Workspace:
 
     async def _work(self) -> None:
         while unfinished := self._unfinished():
-            document = min(unfinished, key=lambda each: each.progress)
+            document, moment = min(unfinished, key=lambda each: each.progress), self._moment
             try:
                 await self._advance(document)
             except Outdated:
                 pass
             except Exception:
-                document.progress = Progress(document.progress + 1)
+                document.progress = Progress(document.progress + (self._moment == moment))
                 self._log(f"cannot check {document.path}:\n{traceback.format_exc()}")
             self._wake()
         for document in self.documents.values():
             document.progress = Progress.SETTLED
+        self._wake()
+        for document in self.documents.values():
             if document.checked and document.checked.source.text == document.good_text:
                 hints = hints_of(document.checked, self.shapes(document.checked))
                 if hints != document.hints:
                     document.hints = hints
                     self._publish(document)
-        self._wake()
 
     def _wake(self) -> None:
         self._advanced.set()
@@ -149,7 +150,9 @@ class Workspace:
         texts[document.path] = document.text
         checked = await asyncio.get_running_loop().run_in_executor(
             self._thread,
-            lambda: checking.check(document.path, texts, self.roots, lambda: self._moment != moment, touched),
+            lambda: checking.check(
+                document.path, texts, self.roots, lambda: self._moment != moment, touched, document.checked
+            ),
         )
         if self._moment != moment:
             raise Outdated
