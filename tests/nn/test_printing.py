@@ -10,7 +10,7 @@ class Tower(nn.Module):
         self.start = nn.Parameter(sh.zeros((1, width)))
         self.stem = nn.Conv2d(3, width, 3, padding=1)
         self.floors = [*(nn.Linear(width, width) for _ in range(depth)), nn.Linear(width, 2, bias=False)]
-        self.left, self.right = nn.ReLU(), nn.ReLU()
+        self.left, self.right = nn.MaxPool2d(2), nn.MaxPool2d(2)
         self.itself = [self]
 
 
@@ -22,8 +22,8 @@ def test_a_module_prints_as_its_tree():
         "  stem: Conv2d(in_channels=3, out_channels=4, kernel_size=3, padding=1)",
         "  floors.0-2: 3 x Linear(in_features=4, out_features=4)",
         "  floors.3: Linear(in_features=4, out_features=2, bias=False)",
-        "  left: ReLU()",
-        "  right: ReLU()",
+        "  left: MaxPool2d(kernel_size=2)",
+        "  right: MaxPool2d(kernel_size=2)",
         ")",
     ]
 

@@ -74,8 +74,11 @@ def _folded(rows: list[tuple[str, str]]) -> list[str]:
 
 def _settings(module: Module) -> str:
     """The constructor's plain arguments that the module keeps under their own names, but for defaults."""
+    parameters = dict(list(signature(type(module).__init__).parameters.items())[1:])
     settings, kept = [], vars(module)
-    for name, parameter in list(signature(type(module).__init__).parameters.items())[1:]:
+    if type(module).__module__.startswith("shaped."):  # The pools keep theirs in one tuple.
+        kept = dict(zip(parameters, kept.get("_settings", ()), strict=False)) | kept
+    for name, parameter in parameters.items():
         value = False if parameter.default is True and kept.get(name, True) is None else kept.get(name)
         items = value if isinstance(value, tuple) else (value,)
         is_plain = items and all(type(each) in (bool, int, float, str) for each in items)
