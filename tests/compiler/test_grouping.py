@@ -1,5 +1,7 @@
 """Kernels that run slice by slice, and training steps large enough to use all of the CPU backend."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -23,7 +25,7 @@ def threads(request):
 def scratch_bytes(function, *arguments):
     compiled = sh.jit(function)
     np.testing.assert_allclose(compiled(*arguments).numpy(), function(*arguments).numpy(), 1e-4, 1e-5)
-    return compiled._last[0].compiled.program.executable.scratch_bytes
+    return compiled._last[0].compiled.program.layout(None).scratch_bytes
 
 
 def losses(work):
@@ -145,6 +147,7 @@ def test_packed_weights_are_shared_follow_training_and_go_with_their_array():
             found = infer(x).numpy()
             wanted = x.numpy() @ np.transpose(layer.weight.tolist()) + layer.bias.tolist()
             np.testing.assert_allclose(found, wanted, atol=1e-4)
+        gc.collect()
         assert [len(constants._copies[key]) for key in constants._copies.keys() - before] == [1]
         train(x)
 

@@ -112,7 +112,7 @@ def test_methods_belong_to_their_instance(traces):
     first, second = Scaled(2.0), Scaled(3.0)
     for _ in range(2):
         assert (first(X).tolist(), second(X).tolist()) == ((X * 2).tolist(), (X * 3).tolist())
-    assert len(traces) == 2
+    assert len(traces) == 1
     assert "mul" in first.__call__.explain()
 
 
@@ -296,8 +296,8 @@ def test_explain_lists_kernels_and_causes():
     assert re.search(rf"matmul.* relu +8.0 KiB +test_jit.py:{line}", text)
     assert text.split("Compiled for:\n")[1].splitlines() == [
         "  new arguments (f32[3, 64])",
-        "  new arguments (f32[32, 64])",
-        "  Linear.bias changed",
+        "  new arguments (f32[32, 64]), with dynamic sizes",
+        "  Linear.bias changed, with dynamic sizes",
     ]
 
 

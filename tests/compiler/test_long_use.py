@@ -214,8 +214,8 @@ def test_eager_steps_reuse_the_pages_that_they_free(tmp_path):
 def test_code_is_freed_with_its_variant(monkeypatch):
     monkeypatch.setattr(jit, "MOST_VARIANTS", 4)
     monkeypatch.setattr(engine, "_compiled", weakref.WeakValueDictionary())
-    jitted = sh.jit(lambda x: x.exp())
-    for size in [*range(1, 30), 1]:
+    jitted = sh.jit(lambda x: x.exp()[: len(x)])
+    for size in range(1, 12):
         assert jitted(sh.zeros((size,))).tolist() == [1] * size
     gc.collect()
     assert len(engine._compiled) == 4
@@ -226,8 +226,8 @@ def test_eager_code_keeps_few_programs(monkeypatch):
     monkeypatch.setattr(eager, "_programs", {})
     monkeypatch.setattr(engine, "_compiled", weakref.WeakValueDictionary())
     counts = []
-    for rows in range(2, 14):
-        sh.zeros((rows, 1 << 15)).softmax()
+    for rank in range(12):
+        sh.zeros((*[1] * rank, 2, (1 << 15) + rank)).softmax()
         gc.collect()
         counts.append(len(engine._compiled))
     assert len(eager._programs) == 4

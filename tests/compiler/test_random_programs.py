@@ -12,6 +12,7 @@ import shaped as sh
 from shaped.compiler.codegen.arithmetic import FUNCTIONS
 from shaped.compiler.cpu import engine
 from shaped.compiler.cpu.machine import Machine
+from tests.compiler.fuzz import resizing
 from tests.compiler.fuzz.judging import check
 from tests.compiler.fuzz.programs import Builder
 from tests.compiler.fuzz.steps import generate
@@ -22,8 +23,14 @@ def test_compiled_eager_and_pytorch_agree(seed):
     check(generate(seed))
 
 
-def test_without_avx512():
-    command = [sys.executable, "-m", "tests.compiler.fuzz", "--seed", "1000", "--count", "40"]
+@pytest.mark.parametrize("seed", range(30))
+def test_one_compiled_form_serves_many_sizes(seed):
+    resizing.check(resizing.generate(seed))
+
+
+@pytest.mark.parametrize("options", [["--count", "40"], ["--count", "12", "--resize"]])
+def test_without_avx512(options):
+    command = [sys.executable, "-m", "tests.compiler.fuzz", "--seed", "1000", *options]
     done = subprocess.run(
         command, env={**os.environ, "SHAPED_DISABLE_FEATURES": "avx512"}, capture_output=True
     )

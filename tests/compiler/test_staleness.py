@@ -565,13 +565,6 @@ def test_a_result_that_cannot_be_taken_apart():
     assert [each.x.tolist() for each in results] == [(X + 1).tolist(), (X * 2 + 1).tolist()]
 
 
-def test_a_step_number_among_the_arguments_gets_a_warning():
-    jitted = sh.jit(lambda x, step: x)
-    with pytest.warns(RuntimeWarning, match="pass a number that changes as a float or a tensor"):
-        for step in range(17):
-            jitted(X, step)
-
-
 @pytest.mark.parametrize("draw", [lambda: random.random(), lambda: np.random.rand(), random.Random(0).random])
 def test_other_random_generators_are_not_frozen(draw):
     jitted = sh.jit(lambda x: x * draw())

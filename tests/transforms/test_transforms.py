@@ -218,7 +218,7 @@ def test_recompute_keeps_less():
         model = nn.Sequential(*map(wrap, blocks))
         step = sh.jit(lambda x: model(x).sum().backward())
         assert len(step(sh.ones((2048, 16)))) == len(model.parameters()) == 96
-        return step._last[0].compiled.program.executable.scratch_bytes
+        return step._last[0].compiled.program.layout(None).scratch_bytes
 
     assert scratch(sh.recompute) < scratch(lambda block: block) / 2
 

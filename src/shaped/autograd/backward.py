@@ -14,6 +14,7 @@ from shaped.core.escapes import differentiations
 from shaped.core.modes import recording
 from shaped.core.op import Rule
 from shaped.core.signature import Signature, signature
+from shaped.core.sizes import same
 from shaped.core.value import GRADIENT, AnyTensor, Record, Value, wrap
 from shaped.dtypes import f16, gradient_dtype
 from shaped.errors import DTypeError, GradientError, ShapeError
@@ -154,7 +155,8 @@ def fitted(part: AnyTensor, x: Signature, name: str) -> AnyTensor:
 def _require_stretched(gradient: Signature, x: Signature, name: str) -> None:
     extra = len(gradient.shape) - len(x.shape)
     if extra < 0 or any(
-        size not in (1, full) for size, full in zip(x.shape, gradient.shape[extra:], strict=True)
+        not same(size, 1) and size not in (full, 1)
+        for size, full in zip(x.shape, gradient.shape[extra:], strict=True)
     ):
         raise ShapeError(f"the derivative of {name} gave shape {gradient.shape} for an input of {x.shape}")
     if gradient.dtype is not x.dtype:

@@ -19,6 +19,8 @@ ALIGNMENT = 64
 # "input" is given with each call, "constant" seldom changes between calls, and "state" is a cell that the
 # program updates in place. Each thread has its own copy of "scratch".
 Role: TypeAlias = Literal["input", "constant", "state", "output", "temporary", "scratch"]
+# A number; or in a tuple, the position of a dynamic one among the results of the artifact's `formulas`.
+Extent: TypeAlias = int | tuple[int]
 
 
 class Source(NamedTuple):
@@ -40,9 +42,9 @@ class Strided(NamedTuple):
     """An array in a slot. The offset is in bytes, and the strides in elements."""
 
     slot: int
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    offset: Extent
+    shape: tuple[Extent, ...]
+    strides: tuple[Extent, ...]
 
 
 class Part(NamedTuple):
@@ -71,10 +73,17 @@ class Artifact(NamedTuple):
     routines: tuple[tuple[int, Symbol], ...]
     parts: tuple[Part, ...]
     packings: tuple[Packing, ...]
-    output_strides: tuple[tuple[int, ...], ...]
+    output_strides: tuple[tuple[Extent, ...], ...]
     windows: int
-    scratch_bytes: int
+    scratch_bytes: Extent
     # How many threads its stages are cut for, or 1 if none is shared.
     threads: int
     # Whether it ends so soon that other threads need not run meanwhile.
     is_brief: bool
+    # For a graph with dynamic sizes: the source of its `Formulas`, and what it means that each guard fails.
+    # Routines read the results, which go before the table. Those at `patch_sources` also go to `patches` in it.
+    formulas: str = ""
+    size_count: int = 0
+    causes: tuple[str, ...] = ()
+    patches: tuple[int, ...] = ()
+    patch_sources: tuple[int, ...] = ()

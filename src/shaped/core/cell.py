@@ -12,6 +12,8 @@ from shaped.errors import DeviceError, DTypeError, ShapeError, TraceError
 
 # The latest version that any cell has had. While it stays, a loop of compiled steps checks nothing per cell.
 latest = [object()]
+# The dims that cells have had. They are likely to be the widths of layers, which do not vary.
+sizes: set[int] = set()
 
 
 def finish(change: Callable[[], None], cells: Iterable[Cell] | None = None) -> None:
@@ -42,6 +44,7 @@ class Cell(Value):
                 f"cannot create or convert a {type(self).__name__} inside jit: build models and optimizers first"
             )
         array = value._data
+        sizes.update(array.shape)
         with claims.writing([self]):
             self._signature, self._record = value._signature, record
             self._hold(array)

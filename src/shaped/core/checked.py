@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from shaped.core.scalar import TracedFloat
+from shaped.core.signature import Signature
+from shaped.core.sizes import is_dynamic
 from shaped.core.value import Value
 from shaped.dtypes import DType
 from shaped.shapes.rules import shape_rule
@@ -38,7 +40,8 @@ def _checking(function: F) -> F:
             rule(*_seen_by_rule(args), **{name: _seen_by_rule(value) for name, value in kwargs.items()})
             if len(accepted) >= VERDICTS_PER_OP:
                 accepted.clear()
-            accepted.add(_call_key(args, kwargs))
+            if not _has_dynamic(key := _call_key(args, kwargs)):
+                accepted.add(key)
         return function(*args, **kwargs)
 
     return cast(F, call)
@@ -54,10 +57,19 @@ def planned(planner: Callable[..., T]) -> Callable[..., T]:
         if found is None:
             if len(plans) >= VERDICTS_PER_OP:
                 plans.clear()
-            found = plans[key] = planner(*_seen_by_rule(_plain(args)))
+            found = planner(*_seen_by_rule(_plain(args)))
+            if not _has_dynamic(key):
+                plans[key] = found
         return found
 
     return plan
+
+
+def _has_dynamic(key: object) -> bool:
+    """A verdict on dynamic sizes holds only under the guards that it adds."""
+    if type(key) is tuple:
+        return any(map(_has_dynamic, key))
+    return is_dynamic(*key.shape) if type(key) is Signature else is_dynamic(key)
 
 
 def _call_key(args: Sequence[Any], kwargs: dict[str, Any] | None) -> object:

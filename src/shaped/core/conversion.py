@@ -13,6 +13,7 @@ from shaped import dtypes
 from shaped.core.device import CPU, Device, numpy_dtype
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import MAX_RANK, signature
+from shaped.core.traced_size import TracedSize
 from shaped.core.value import AnyTensor, Placeholder, Value, wrap
 from shaped.dtypes import DType
 from shaped.errors import DTypeError, ShapeError, TraceError
@@ -38,6 +39,8 @@ def adopt(array: NDArray[Any], device: Device = CPU) -> AnyTensor:
 
 def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTensor:
     """A copy of an array, a number or nested sequences of numbers."""
+    if type(data) is TracedSize and dtype in (None, dtypes.i64, dtypes.f32, dtypes.f64):
+        return data.as_tensor(dtype or dtypes.i64, device)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -74,7 +77,7 @@ def _all_ints(data: Any) -> bool:
 def _is_array(kind: type) -> bool:
     """Whether a class's objects have a dtype of their own, as a DataFrame, an image or a buffer does."""
     protocols = ("dtype", "__array__", "__array_interface__", "__array_struct__")
-    if kind is TracedFloat:
+    if kind is TracedFloat or kind is TracedSize:
         return False
     return issubclass(kind, ArrayType | memoryview | bytearray) or any(
         hasattr(kind, name) for name in protocols
@@ -129,6 +132,8 @@ def _require_integers(array: NDArray[Any], dtype: type[DType], truncates: bool) 
 
 def constant(value: float, dtype: type[DType], device: Device = CPU) -> AnyTensor:
     """A Python number as a rank-0 tensor: rounded to a float dtype, or required to fit an integer one."""
+    if isinstance(value, TracedSize):
+        return value.as_tensor(dtype, device)
     # 0.0 and -0.0 are one dictionary key, and two constants.
     return _constant(value, dtype, device, not value and math.copysign(1, value))
 

@@ -11,6 +11,7 @@ from shaped.core.modes import compiling, recording, tracer
 from shaped.core.native import NATIVE_FROM, native_runner
 from shaped.core.op import Kernel, Op, Plan
 from shaped.core.signature import Signature, signature
+from shaped.core.sizes import is_dynamic
 from shaped.core.value import AnyTensor, Record, wrap
 from shaped.dtypes import accumulator
 from shaped.errors import DeviceError
@@ -65,6 +66,10 @@ def plan(op: Op, key: tuple[Any, ...]) -> Plan:
             )
     inferred: Any = op.rule(*signatures, *params)
     result = signature(inferred.dtype, tuple(inferred.shape), getattr(inferred, "device", device))
+    if is_dynamic(result.size, *[each.size for each in signatures]):
+        # It is being traced, and all choices among kernels would add guards.
+        generic = _bind(op, signatures, params, result, specialises=False)
+        return result, generic, result.dtype.kind == "float", generic
     fastest = kernel = _bind(op, signatures, params, result)
     is_large = op.work is not None and op.work(result, *signatures, *params) >= NATIVE_FROM
     is_lacking = result.device is device and device.lacks(op, signatures, params, result)
@@ -93,7 +98,9 @@ def _applied(op: Op, params: tuple[Any, ...], *inputs: AnyTensor) -> AnyTensor:
     return apply(op, inputs, *params)
 
 
-def _bind(op: Op, signatures: list[Signature], params: tuple[Any, ...], result: Signature) -> Kernel:
+def _bind(
+    op: Op, signatures: list[Signature], params: tuple[Any, ...], result: Signature, specialises: bool = True
+) -> Kernel:
     """The kernel as a function of the arrays alone, which returns an array of the result's dtype."""
     xp = result.device.xp
     kernel = op.alternative(signatures, params) or op.kernel
@@ -108,7 +115,7 @@ def _bind(op: Op, signatures: list[Signature], params: tuple[Any, ...], result: 
         return widened
     if not result.shape:  # NumPy gives a scalar, not an array, at rank 0
         return lambda *arrays: xp.asarray(kernel(xp, *arrays, *params))
-    if op.specialise and kernel is op.kernel:
+    if specialises and op.specialise and kernel is op.kernel:
         return op.specialise(xp, *signatures, *params)
     if params:
         return lambda *arrays: kernel(xp, *arrays, *params)

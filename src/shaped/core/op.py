@@ -88,6 +88,8 @@ class Op(Rule):
     work: Callable[..., int] | None = None
     # Its kernel is a user's, and so may read the user's variables.
     foreign: bool = False
+    # The positions of the parameters whose sizes may be dynamic. In all others, the compiler needs the values.
+    sized: tuple[int, ...] = ()
     alternatives: list[tuple[Callable[..., bool], Kernel]] = field(default_factory=list)
     plans: dict[tuple[Any, ...], Plan] = field(default_factory=dict)
 

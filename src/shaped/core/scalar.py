@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shaped.core.sizes import Size
 from shaped.core.value import AnyTensor
 
 
@@ -17,6 +18,8 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
         tensor: AnyTensor | float
         if isinstance(other, TracedFloat):
             value, tensor, pins = other.value, other.tensor, self.pins + other.pins
+        elif isinstance(other, Size):
+            return NotImplemented
         elif isinstance(other, int | float):
             value, tensor, pins = other, other, self.pins
         else:

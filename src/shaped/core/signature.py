@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from shaped.core.device import CPU, Device
+from shaped.core.sizes import Size, is_dynamic, present
 from shaped.dtypes import DType
 from shaped.errors import ShapeError
 from shaped.shapes.types import TensorType
@@ -30,19 +31,23 @@ class Signature(TensorType):
     __hash__ = object.__hash__
 
 
-_interned: WeakValueDictionary[tuple[type[DType], tuple[int, ...], Device], Signature] = WeakValueDictionary()
+_interned: WeakValueDictionary[tuple[object, ...], Signature] = WeakValueDictionary()
 _lock = threading.Lock()
 
 
 def signature(dtype: type[DType], shape: tuple[int, ...], device: Device = CPU) -> Signature:
     """The one `Signature` with these fields."""
-    key = (dtype, shape, device)
+    key: tuple[object, ...] = (dtype, shape, device)
+    for size in shape:
+        if type(size) is not int and isinstance(size, Size):
+            key = (dtype, *[(id(each),) if is_dynamic(each) else each for each in shape], device)
+            break
     found = _interned.get(key)
     if found is not None:
         return found
     if len(shape) > MAX_RANK:
         raise ShapeError(f"cannot make a tensor of rank {len(shape)}: the limit is {MAX_RANK}")
-    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+    if math.prod(map(present, filter(None, shape))) > MAX_ELEMENTS:
         raise ShapeError(f"cannot make a tensor of shape {shape}: the limit is 2**48 elements")
     with _lock:
         return _interned.setdefault(key, Signature(dtype, shape, device, math.prod(shape)))

@@ -7,7 +7,9 @@ values, it is recorded as a guard, which later values must pass.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 from shaped.shapes import polynomials as algebra
@@ -26,6 +28,17 @@ class Definition(NamedTuple):
 
     function: Literal["min", "max"]
     operands: tuple[Polynomial, ...]
+
+    def value(self, values: Mapping[Variable, int]) -> int:
+        return (min if self.function == "min" else max)([evaluate(each, values) for each in self.operands])
+
+
+class Assumed(NamedTuple):
+    """A copy of those fields of a scope."""
+
+    guards: Mapping[Guard, str]
+    solved: Mapping[Variable, Polynomial]
+    least: Mapping[Atom, int]
 
 
 def evaluate(polynomial: Polynomial, values: Mapping[Variable, int]) -> int:
@@ -54,14 +67,50 @@ class SizeScope:
         self.interned: dict[Polynomial, Any] = {}
         self.results: dict[tuple[Any, ...], Any] = {}
         self.slots: dict[Polynomial, int] = {}
+        # Once it is closed, a size that has outlived its trace is no more than its value.
+        self.is_open = True
+        self._lock = threading.RLock()
 
-    def new_input(self, value: int, typical: int, name: str = "") -> Variable:
-        self.inputs.append(variable := self._new(value, typical, 1, name))
+    def fresh(self) -> SizeScope:
+        """One with the same inputs, of which nothing is assumed."""
+        scope = SizeScope()
+        for variable in self.inputs:
+            scope.new_input(self.values[variable], self.typical[variable])
+        return scope
+
+    def causes(self) -> tuple[str, ...]:
+        """For each guard, what its failure means."""
+        verbs = {"==": "needs the value of", "!=": "compares", ">=": "compares"}
+        return tuple([f"{place} {verbs[guard.relation]} a size" for guard, place in self.guards.items()])
+
+    def close(self) -> Assumed:
+        self.is_open = False
+        return Assumed(dict(self.guards), dict(self.solved), dict(self.least))
+
+    @contextmanager
+    def reopened(self, assumed: Assumed, inputs: Sequence[int]) -> Iterator[None]:
+        """Go on from where `close` left off, with other values that pass the guards so far."""
+        with self._lock:
+            self.guards, self.solved, self.least = (
+                dict(assumed.guards),
+                dict(assumed.solved),
+                dict(assumed.least),
+            )
+            self.values.update(zip(self.inputs, inputs, strict=True))
+            for variable, definition in self.definitions.items():
+                self.values[variable] = definition.value(self.values)
+            self.is_open = True
+            try:
+                yield
+            finally:
+                self.is_open = False
+
+    def new_input(self, value: int, typical: int) -> Variable:
+        self.inputs.append(variable := self._new(value, typical, 1))
         return variable
 
-    def _new(self, value: int, typical: int, least: int | None, name: str = "") -> Variable:
-        number = f"n{len(self.values)}"
-        variable = Variable(name, number) if name else Variable(number)
+    def _new(self, value: int, typical: int, least: int | None) -> Variable:
+        variable = Variable(f"n{len(self.values)}")
         self.values[variable], self.typical[variable] = value, typical
         if least is not None:
             self.least[variable] = least
@@ -69,10 +118,7 @@ class SizeScope:
 
     def define(self, definition: Definition) -> Variable:
         choose = min if definition.function == "min" else max
-        value, typical = (
-            choose([evaluate(each, values) for each in definition.operands])
-            for values in (self.values, self.typical)
-        )
+        value, typical = definition.value(self.values), definition.value(self.typical)
         bounds = [self.lower_bound(each) for each in definition.operands]
         least = choose([-math.inf if bound is None else bound for bound in bounds])
         variable = self._new(value, typical, None if least == -math.inf else int(least))

@@ -22,14 +22,20 @@ from shaped.shapes import polynomials as algebra
 from shaped.shapes.polynomials import Polynomial
 
 LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_OWN_FILES = tuple(os.path.join(LIBRARY, "core", name) for name in ("size", "spans", "traced_size"))
+_OWN_FILES = tuple(os.path.join(LIBRARY, "core", name) for name in ("size", "spans", "traced_size", "scalar"))
 
 
 def asking_line() -> str:
+    """The line that asks about a size, and the user's line that led there if that is another."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_OWN_FILES):
-        frame = frame.f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+    places: list[str] = []
+    while frame:
+        path = frame.f_code.co_filename
+        is_users = not path.startswith((LIBRARY, "<string>"))
+        if is_users or not (places or path.startswith(_OWN_FILES)):
+            places.append(f"{os.path.basename(path)}:{frame.f_lineno}")
+        frame = None if is_users else frame.f_back
+    return f"{places[1]} (in {places[0]})" if places[1:] else "".join(places)
 
 
 def _arithmetic(
@@ -60,7 +66,7 @@ def _comparison(sign: int, margin: int) -> Callable[..., Any]:
         excess = sign * (self - other) - margin
         if not isinstance(excess, Size):
             return bool(excess >= 0)
-        return self.scope.is_at_least_zero(excess.polynomial, asking_line())
+        return excess.scope.is_at_least_zero(excess.polynomial, asking_line())
 
     return method
 
@@ -72,14 +78,13 @@ class Size:
     sizes that happen to be equal, and code must be right, if slower, in that case.
     """
 
-    __slots__ = ("polynomial", "scope", "typical", "value")
+    __slots__ = ("polynomial", "scope", "typical")
     # Whether an equality that is found to hold eliminates a variable.
     solves: ClassVar[bool] = False
 
     def __init__(self, scope: SizeScope, polynomial: Polynomial) -> None:
         self.scope = scope
         self.polynomial = polynomial
-        self.value = evaluate(polynomial, scope.values)
         # 0 and 1 would suggest special cases that do not hold in general.
         typical = evaluate(polynomial, scope.typical)
         self.typical = min(typical, -2) if typical < 0 else max(typical, 2)
@@ -94,9 +99,13 @@ class Size:
         return cast(int, scope.interned[polynomial])
 
     @classmethod
-    def new(cls, scope: SizeScope, value: int, typical: int, name: str = "") -> int:
+    def new(cls, scope: SizeScope, value: int, typical: int) -> int:
         """A new input of the scope."""
-        return cls.of(scope, algebra.of_atom(scope.new_input(value, typical, name)))
+        return cls.of(scope, algebra.of_atom(scope.new_input(value, typical)))
+
+    @property
+    def value(self) -> int:
+        return evaluate(self.polynomial, self.scope.values)
 
     @property
     def slot(self) -> int:
@@ -112,7 +121,7 @@ class Size:
         difference = self - other
         if not isinstance(difference, Size):
             return not difference
-        return self.scope.is_zero(difference.polynomial, asking_line(), self.solves)
+        return difference.scope.is_zero(difference.polynomial, asking_line(), difference.solves)
 
     def __bool__(self) -> bool:
         return not self._is(0)
@@ -178,6 +187,10 @@ def typical(size: int) -> int:
     return size.typical if isinstance(size, Size) else size
 
 
+def polynomial_of(size: int) -> Polynomial:
+    return size.polynomial if isinstance(size, Size) else algebra.constant(size)
+
+
 def present(size: int) -> int:
     """The value in the call that is being traced or compiled."""
     return size.value if isinstance(size, Size) else size
@@ -207,7 +220,7 @@ def divides(divisor: int, size: int) -> bool:
         return not size if isinstance(divisor, Size) else not size % divisor
     key = (divides, size, divisor)
     if key not in size.scope.results:
-        exact = algebra.divide_exactly(size.polynomial, size._operand(divisor) or algebra.ZERO)
+        exact = algebra.divide_exactly(size.polynomial, polynomial_of(divisor))
         size.scope.results[key] = exact is not None
     return bool(size.scope.results[key])
 
@@ -268,7 +281,7 @@ def _extreme(function: Literal["min", "max"], sizes: Iterable[int]) -> int:
 
 
 def _defined(like: Size, function: Literal["min", "max"], sizes: Iterable[int]) -> int:
-    definition = Definition(function, tuple([like._operand(each) or algebra.ZERO for each in sizes]))
+    definition = Definition(function, tuple([polynomial_of(each) for each in sizes]))
     if definition not in like.scope.results:
         like.scope.results[definition] = like.of(like.scope, algebra.of_atom(like.scope.define(definition)))
     return cast(int, like.scope.results[definition])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from shaped.core.sizes import at_most, is_dynamic, same
+from shaped.core.sizes import is_dynamic, same
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,20 +69,3 @@ def bounds(positions: range) -> tuple[int, int]:
 def is_whole(positions: range, size: int) -> bool:
     """Whether they are `range(size)` for all values."""
     return same(positions.start, 0) and same(length(positions), size) and positions.step == 1
-
-
-def sliced(size: int, key: slice) -> range:
-    """`range(size)[key]`."""
-    if not is_dynamic(size, key.start, key.stop):
-        return range(size)[key]
-    step = 1 if key.step is None else int(key.step)
-    first, last = (0, size) if step > 0 else (-1, size - 1)
-
-    def clamped(bound: int | None, default: int) -> int:
-        if bound is None:
-            return default
-        bound = bound + size if bound < 0 else bound
-        return last if at_most(last, bound) or bound > last else first if bound < first else bound
-
-    start, stop = (first, last) if step > 0 else (last, first)
-    return span(clamped(key.start, start), clamped(key.stop, stop), step)

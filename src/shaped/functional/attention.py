@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from shaped.core.checked import checked
+from shaped.core.sizes import is_dynamic, same, typical
+from shaped.core.spans import counted, whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, boolean
 from shaped.functional.annotations import DT, TensorOf
@@ -54,21 +57,29 @@ def _attended(
     rows, columns = query.shape[-2], key.shape[-2]
 
     def band(start: int, stop: int) -> AnyTensor:
-        seen = range(min(stop, columns) if stop - start < rows else columns)
-        keys, values = (views.narrow(x, x.ndim - 2, seen) if len(seen) < columns else x for x in (key, value))
-        queries = views.narrow(query, query.ndim - 2, range(start, stop)) if stop - start < rows else query
+        is_part = not same(stop - start, rows)
+        seen = stop if is_part and stop <= columns else columns
+        keys, values = (
+            x if same(seen, columns) else views.narrow(x, x.ndim - 2, whole(seen)) for x in (key, value)
+        )
+        queries = views.narrow(query, query.ndim - 2, counted(start, stop - start)) if is_part else query
         scores = (queries @ keys.transpose()) * scale
         if mask is not None:
             scores = mask.where(scores, -math.inf) if mask.dtype is boolean else scores + mask
         if causal:
-            scores = (diagonals(stop - start, len(seen), scores) <= start).where(scores, -math.inf)
+            scores = (diagonals(stop - start, seen, scores) <= start).where(scores, -math.inf)
         weights = scores.softmax(-1)
         return (weights if noise is None else dropped(weights, noise, dropout_p)) @ values
 
-    height = -(-rows // (CAUSAL_BANDS * BAND_UNIT)) * BAND_UNIT
-    if not causal or mask is not None or noise is not None or rows < CAUSAL_BANDS * BAND_UNIT:
+    if not causal or mask is not None or noise is not None or typical(rows) < CAUSAL_BANDS * BAND_UNIT:
         return band(0, rows)
-    bands = [band(start, min(start + height, rows)) for start in range(0, rows, height)]
+    if not is_dynamic(rows):
+        starts = [*range(0, rows, -(-rows // (CAUSAL_BANDS * BAND_UNIT)) * BAND_UNIT)]
+    else:
+        starts = [
+            rows // CAUSAL_BANDS * number for number in range(CAUSAL_BANDS if rows >= CAUSAL_BANDS else 1)
+        ]
+    bands = [band(start, stop) for start, stop in pairwise([*starts, rows])]
     return views.concat(bands, bands[0].ndim - 2)
 
 

@@ -43,7 +43,7 @@ def _compared(op: Op, x: Any, other: Any) -> AnyTensor:
         other = plain_number(other)
         require_number(op.name, other)
         least, greatest = integer_range(like.dtype)
-        if not least <= other <= greatest or (op in (EQ, NE) and other != int(other)):
+        if not least <= other <= greatest or (op in (EQ, NE) and other != math.floor(other)):
             verdict = getattr(operator, op.name)(least, other)
             return views.broadcast(constant(verdict, boolean, like.device), like.shape)
         other = math.ceil(other) if op in (GE, LT) else math.floor(other)

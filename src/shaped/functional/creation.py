@@ -13,6 +13,7 @@ from shaped.core.conversion import constant, from_data, is_sequence, nested_tens
 from shaped.core.device import Device, resolve
 from shaped.core.escapes import admit
 from shaped.core.signature import Signature, signature
+from shaped.core.sizes import is_dynamic, same
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, f32, f64, i64, u64
 from shaped.errors import DTypeError, ShapeError
@@ -279,7 +280,7 @@ def _arange_rule(
     if count and not (
         isinstance(start, Symbolic) or isinstance(step, Symbolic) or isinstance(count, Symbolic)
     ):
-        for position in (0, min(1, count - 1), count - 1):
+        for position in (0, count - 1):
             require_fit("arange", start + position * step, made.dtype)
     return made
 
@@ -304,8 +305,10 @@ def arange(
     chosen = dtype or default_dtype(start, stop, step)
     count: Any = count_steps(start, stop, step)
     values = views.iota(count, resolve(device))
-    if count and (start != 0 or step != 1):
-        if chosen.kind == "float":
+    if count and not (same(start, 0) and step == 1):
+        if is_dynamic(start) and chosen.kind != "float":
+            values = values * step + start
+        elif chosen.kind == "float":
             values = cast(values, f64) * step + start
         else:
             # Arithmetic modulo 2**64 is right for every integer dtype, whatever the signs.
@@ -335,7 +338,7 @@ def linspace(
     [0.0, 0.5, 1.0]
     """
     counted = cast(views.iota(steps, resolve(device)), f64)
-    last = max(1, steps - 1)
+    last = steps - 1 if steps > 1 else 1
     values = (counted == last).where(stop, counted * ((stop - start) / last) + start)
     return leaf(cast(values, dtype or f32), requires_grad)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
+from shaped.core.spans import counted, whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL
 from shaped.functional.annotations import DT, TensorOf
@@ -93,9 +94,9 @@ def stack(tensors: Sequence[TensorOf[DT]], axis: int = 0) -> TensorOf[DT]:
 def _cuts(call: str, x: Signature, amount: object, axis: int) -> list[Ranges]:
     pieces: Any = getattr(rules, call)(x, amount, axis)
     axis %= len(x.shape)
-    sizes, whole = [piece.shape[axis] for piece in pieces], tuple(map(range, x.shape))
-    spans = (range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True))
-    return [(*whole[:axis], span, *whole[axis + 1 :]) for span in spans]
+    sizes, axes = [piece.shape[axis] for piece in pieces], tuple(map(whole, x.shape))
+    spans = (counted(end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True))
+    return [(*axes[:axis], span, *axes[axis + 1 :]) for span in spans]
 
 
 def _cut(call: str, x: AnyTensor, amount: object, axis: int) -> tuple[AnyTensor, ...]:
@@ -104,16 +105,17 @@ def _cut(call: str, x: AnyTensor, amount: object, axis: int) -> tuple[AnyTensor,
 
 def _cut_type(x: TensorType, axis: int, sizes: Sequence[Dim]) -> tuple[TensorType, ...]:
     """One type for each size. There may be millions, but few that differ."""
-    types = {size: with_axis(x, axis, size) for size in set(sizes)}
-    return tuple(map(types.__getitem__, sizes))
+    distinct = dict(zip(map(id, sizes), sizes, strict=True))
+    types = {key: with_axis(x, axis, size) for key, size in distinct.items()}
+    return tuple(map(types.__getitem__, map(id, sizes)))
 
 
 def _pieces(total: Dim, size: Dim) -> Sequence[Dim]:
     if isinstance(total, Symbolic) or isinstance(size, Symbolic):
         count = known(total // size)
         return [size] * known(count if count * size == total else total)
-    whole, rest = divmod(total, size)
-    return [size] * whole + [rest] * (rest > 0 or not whole)
+    count, rest = divmod(total, size)
+    return [size] * count + [rest] * (rest > 0 or not count)
 
 
 def _split_rule(x: TensorType, sizes: Dim | Sequence[Dim], axis: Dim) -> tuple[TensorType, ...]:
@@ -143,7 +145,11 @@ def _chunk_rule(x: TensorType, chunks: Dim, axis: Dim) -> tuple[TensorType, ...]
     total, count = x.shape[position], known(require_size("chunk", "chunks", chunks, 1))
     size = (total + count - 1) // count if differ(total // count * count, total) else total // count
     pieces = [size] * (count - 1) + [total - size * (count - 1)]
-    if isinstance(size, int) and isinstance(total, int):
+    if (
+        isinstance(size, int)
+        and isinstance(total, int)
+        and (type(total) is int or total < size * (count - 1))
+    ):
         filled = _pieces(total, size) if size else []
         pieces = [*filled, *[0] * (count - len(filled))]
     return _cut_type(x, position, pieces)

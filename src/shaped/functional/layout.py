@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
+from shaped.core.spans import counted, span, whole
 from shaped.core.value import AnyTensor
 from shaped.functional.annotations import DT, Axes, Dims, PerAxis, RuleAxes, RuleShape, TensorOf
 from shaped.functional.operands import sorted_axes
@@ -125,7 +126,7 @@ def flip(x: Tensor[DT, *Dims], axis: Axes = None) -> Tensor[DT, *Dims]:
     """
     axes = sorted_axes(x, axis)
     return views.take_ranges(
-        x, tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(x._signature.shape))
+        x, tuple(counted(n - 1, n, -1) if i in axes else whole(n) for i, n in enumerate(x._signature.shape))
     )
 
 
@@ -151,8 +152,10 @@ def roll(x: Tensor[DT, *Dims], shift: int | Sequence[int], axis: Axes = None) ->
     axes = [0] if axis is None else [axis] if isinstance(axis, int) else axis
     for amount, each in zip([shift] if isinstance(shift, int) else shift, axes, strict=True):
         position, size = each % rolled.ndim, rolled.shape[each]
-        if size and (cut := -amount % size):
-            parts = [views.narrow(rolled, position, part) for part in (range(cut, size), range(cut))]
+        if size and (
+            cut := size - amount if 0 < amount < size else -amount if -size < amount < 0 else -amount % size
+        ):
+            parts = [views.narrow(rolled, position, part) for part in (span(cut, size), whole(cut))]
             rolled = views.concat(parts, position)
     return views.reshape(rolled, x._signature.shape)
 
@@ -198,20 +201,20 @@ def repeat_interleave(x: TensorOf[DT], count: int, axis: int) -> TensorOf[DT]:
 
 def _extended(x: AnyTensor, axis: int, before: int, after: int, mode: str) -> AnyTensor:
     size = x.shape[axis]
-    kept = views.narrow(x, axis, range(max(0, -before), size - max(0, -after)))
+    kept = views.narrow(x, axis, span(max(0, -before), size - max(0, -after)))
     before, after = max(0, before), max(0, after)
     if mode == "replicate":
         edges = [
-            views.broadcast(views.narrow(x, axis, range(at, at + 1)), views.resized(x.shape, axis, width))
+            views.broadcast(views.narrow(x, axis, counted(at, 1)), views.resized(x.shape, axis, width))
             for at, width in ((0, before), (size - 1, after))
         ]
     elif mode == "reflect":
         edges = [
-            views.narrow(x, axis, r) for r in (range(before, 0, -1), range(size - 2, size - 2 - after, -1))
+            views.narrow(x, axis, r) for r in (counted(before, before, -1), counted(size - 2, after, -1))
         ]
     else:
         size = kept.shape[axis]
-        edges = [views.narrow(kept, axis, r) for r in (range(size - before, size), range(after))]
+        edges = [views.narrow(kept, axis, r) for r in (counted(size - before, before), whole(after))]
     return views.concat([edges[0], kept, edges[1]], axis)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, overload
 
 from shaped.core.checked import planned
 from shaped.core.signature import Signature
+from shaped.core.sizes import same, typical
 from shaped.core.value import AnyTensor
 from shaped.dtypes import NUMBERS, DType, total_dtype
 from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
@@ -52,7 +53,13 @@ def _ordered(x: _Labelled, labels: Sizes) -> AnyTensor:
 
 def _distinct(tensor: AnyTensor, labels: Sizes, sizes: list[int]) -> _Labelled:
     """An operand without the axes that it broadcasts over, and on its diagonal where a label repeats."""
-    labels = tuple([label for label, n in zip(labels, tensor.shape, strict=True) if n == sizes[label]])
+    labels = tuple(
+        [
+            label
+            for label, n in zip(labels, tensor.shape, strict=True)
+            if same(n, sizes[label]) or (not same(n, 1) and n == sizes[label])
+        ]
+    )
     tensor = views.reshape(tensor, tuple([sizes[label] for label in labels]))
     while repeated := [label for label in labels if labels.count(label) > 1]:
         size = sizes[repeated[0]]
@@ -106,7 +113,7 @@ def einsum(equation: str, *operands: TensorOf[Any]) -> TensorOf[Any]:
     terms = [_summed(term, _needed(terms, output, i)) for i, term in enumerate(terms)]
 
     def products(pair: tuple[int, int]) -> int:
-        return math.prod(sizes[label] for label in {*terms[pair[0]].labels, *terms[pair[1]].labels})
+        return math.prod(typical(sizes[label]) for label in {*terms[pair[0]].labels, *terms[pair[1]].labels})
 
     while len(terms) > 2:
         i, j = min(combinations(range(len(terms)), 2), key=products)

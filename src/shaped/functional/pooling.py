@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
+from shaped.core.sizes import is_dynamic
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, NUMBERS, value_range
 from shaped.functional.annotations import DT, PerAxis, RulePerAxis, RuleShape, TensorOf
@@ -107,7 +108,7 @@ def _binned(x: AnyTensor, axis: int, count: int, greatest: bool) -> AnyTensor:
 def _adapted(x: AnyTensor, counts: Sizes, greatest: bool) -> AnyTensor:
     first = x.ndim - len(counts)
     pairs = list(zip(x.shape[first:], counts, strict=True))
-    if any(size % count for size, count in pairs):
+    if any(is_dynamic(size % count) or size % count for size, count in pairs):
         for axis, count in enumerate(counts, first):
             x = _binned(x, axis, count, greatest)
         return x

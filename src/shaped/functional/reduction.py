@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
@@ -247,7 +246,8 @@ def cumsum(x: Tensor[Any, *Dims], axis: int) -> Tensor[Any, *Dims]:
 @in_full_precision
 def _spread(x: AnyTensor, axes: Sizes, keepdims: bool, correction: float, root: bool) -> AnyTensor:
     squares = reduction.total((x - average(x, axes, True)).square(), axes, keepdims)
-    variance = squares / builtins.max(0, _count(x, axes) - correction)
+    spare = _count(x, axes) - (int(correction) if correction.is_integer() else correction)
+    variance = squares / (spare if spare >= 0 else 0)
     return safe_root(variance) if root else variance
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from shaped.core.checked import planned
 from shaped.core.device import Device
 from shaped.core.signature import Signature
+from shaped.core.sizes import divides, same
 from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL, FLOATS, f32, f64, i64
 from shaped.functional.annotations import DT, PerAxis, RulePerAxis, TensorOf
@@ -38,8 +39,21 @@ class _Grid(NamedTuple):
     axis: int
     size: int
     samples: int
-    step: float
-    start: float
+    # The step, if a factor fixes it.
+    scale: float | None
+    # 1 if the first and last elements of both grids coincide.
+    inset: int
+    is_centred: bool
+
+    @property
+    def step(self) -> float:
+        if self.scale is not None:
+            return self.scale
+        return (self.size - self.inset) / (self.samples - self.inset if self.samples > self.inset else 1)
+
+    @property
+    def start(self) -> float:
+        return self.step / 2 - 0.5 if self.is_centred else 0
 
 
 @planned
@@ -50,16 +64,12 @@ def _grids(
     grids = []
     for axis in range(2, len(shape)):
         old, new = x.shape[axis], shape[axis]
-        step = (
-            old / new
-            if factor is None
-            else 1 / (factor[axis - 2] if isinstance(factor, Sequence) else factor)
-        )
-        if align_corners:
-            step = (old - 1) / (new - 1) if new > 1 else 0
-        if old != new or (mode == "bicubic" and not antialias and step != 1):
+        own = factor[axis - 2] if isinstance(factor, Sequence) else factor
+        scale = None if own is None or align_corners else 1 / own
+        # With a size that is given, equal sizes need no special case.
+        if not same(old, new) and (own is None or old != new):
             grids.append(
-                _Grid(axis, old, new, step, 0 if align_corners or mode == "nearest" else step / 2 - 0.5)
+                _Grid(axis, old, new, scale, int(align_corners), not align_corners and mode != "nearest")
             )
     return tuple(grids)
 
@@ -77,9 +87,16 @@ def _work(x: AnyTensor, grids: tuple[_Grid, ...]) -> int:
     return work
 
 
+def _repeats(grid: _Grid) -> bool:
+    """Whether each old element is simply repeated."""
+    return divides(grid.size, grid.samples) and (
+        grid.scale is None or grid.scale == 1 / (grid.samples // grid.size)
+    )
+
+
 @fused(work=_work)
 def _nearest(x: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
-    if all(grid.samples % grid.size == 0 and grid.step == grid.size / grid.samples for grid in grids):
+    if all(map(_repeats, grids)):
         repeats = {grid.axis: grid.samples // grid.size for grid in grids}
         pairs = [(size, repeats.get(axis, 1)) for axis, size in enumerate(x.shape)]
         spread = views.reshape(x, tuple(n for size, _ in pairs for n in (size, 1)))
@@ -165,9 +182,9 @@ def _scaled(size: Dim, factor: Scalar) -> Dim:
         return size * factor
     if not 0 < factor < math.inf:
         raise refusal("interpolate", f"scale_factor must be positive and finite, not {factor}")
-    if isinstance(size, int):
-        return math.floor(size * factor)
     numerator, denominator = factor.as_integer_ratio()
+    if isinstance(size, int) and denominator > 1024:
+        return math.floor(size * factor)
     return size * numerator // denominator if denominator <= 1024 else DYNAMIC
 
 

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from shaped.core.checked import checked, planned
-from shaped.core.dispatch import apply
 from shaped.core.value import AnyTensor
 from shaped.errors import ShapeError
 from shaped.functional.annotations import DT, Axes, RuleAxes, RuleShape, TensorOf
 from shaped.functional.operands import attempted
-from shaped.ops.views import RESHAPE
+from shaped.ops import views
 from shaped.shapes import rules
 from shaped.shapes.dims import DYNAMIC, Dim, differ, product, show
 from shaped.shapes.requirements import (
@@ -35,7 +34,7 @@ def _shape(call: str, *arguments: Any) -> Any:
 
 def _regrouped(call: str, x: AnyTensor, *arguments: Any) -> AnyTensor:
     shape = _shape(call, x, *arguments)
-    return x._snapshot() if shape == x._signature.shape else apply(RESHAPE, (x,), shape)
+    return views.reshape(x, shape)
 
 
 def _completed(source: RuleShape, target: RuleShape, attempt: str) -> RuleShape:

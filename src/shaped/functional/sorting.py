@@ -6,6 +6,8 @@ import math
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from shaped.core.checked import checked
+from shaped.core.sizes import is_dynamic, typical
+from shaped.core.spans import whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Dims, TensorOf
@@ -90,15 +92,17 @@ def topk(
 @fused()
 def _leading(x: AnyTensor, k: int, axis: int, largest: bool) -> AnyTensor:
     def first(values: AnyTensor) -> AnyTensor:
-        return views.narrow(reduction.argsort(values, axis, largest), axis, range(k))
+        return views.narrow(reduction.argsort(values, axis, largest), axis, whole(k))
 
     size = x.shape[axis]
-    width = 1 << (size // max(1, k)).bit_length() // 2
+    width = 1 << (typical(size) // max(1, typical(k))).bit_length() // 2
     # The least of a block that holds NaN is NaN, which would hide the others.
     if width < NARROWEST_BLOCK or not largest or x.dtype.kind != "float":
         return first(x)
     # The k greatest elements lie in the k blocks with the greatest peaks, so only those are sorted.
-    count, tail = -(-size // width), (1,) * (x.ndim - axis - 1)
+    count, tail = size // width + 1 if is_dynamic(size) else -(-size // width), (1,) * (x.ndim - axis - 1)
+    if count < k:
+        return first(x)
     padded = views.pad(x, [(0, count * width - size)] + [(0, 0)] * len(tail), -math.inf)
     peaks = reduction.maximum(views.reshape(padded, views.resized(x.shape, axis, count, width)), (axis + 1,))
     blocks = first(peaks)

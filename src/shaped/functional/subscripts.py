@@ -14,6 +14,7 @@ from shaped.core.checked import planned
 from shaped.core.conversion import constant, from_data, require_values
 from shaped.core.modes import tracer
 from shaped.core.signature import Signature, signature
+from shaped.core.spans import counted, is_whole, lengths, whole
 from shaped.core.value import AnyTensor, Placeholder, Value, wrap
 from shaped.dtypes import ALL, NUMBERS, boolean, i64
 from shaped.errors import TraceError
@@ -58,15 +59,17 @@ def _plan(x: Signature, *key: object) -> _Plan:
     ranges: list[range] = []
     for entry in selection.entries:
         if entry is not None:
-            whole = range(x.shape[len(ranges)])
+            size = x.shape[len(ranges)]
             if isinstance(entry, Signature):
-                ranges += map(range, entry.shape) if entry.dtype is boolean else [whole]
+                ranges += map(whole, entry.shape if entry.dtype is boolean else [size])
+            elif isinstance(entry, slice):
+                ranges.append(counted(*subscripts.slice_positions(size, entry)))
             else:
-                ranges.append(whole[entry] if isinstance(entry, slice) else whole[whole[entry] :][:1])
+                ranges.append(counted(entry + size if entry < 0 else entry, 1))
     rest = [axis for axis in range(len(selection.view)) if axis not in selection.looked_up]
     position = selection.position
     return _Plan(
-        None if ranges == list(map(range, x.shape)) else tuple(ranges),
+        None if all(map(is_whole, ranges, x.shape)) else tuple(ranges),
         selection.view,
         (*rest[:position], *selection.looked_up, *rest[position:]),
         position,
@@ -194,11 +197,11 @@ def index_put(
     )
     if plan.ranges is None:
         return views.reshape(updated, like.shape)
-    sliced = tuple(map(len, plan.ranges))
+    shape = lengths(plan.ranges)
     inside = views.place(
-        views.broadcast(constant(True, boolean, like.device), sliced), like.shape, plan.ranges
+        views.broadcast(constant(True, boolean, like.device), shape), like.shape, plan.ranges
     )
-    return inside.where(views.place(views.reshape(updated, sliced), like.shape, plan.ranges), x)
+    return inside.where(views.place(views.reshape(updated, shape), like.shape, plan.ranges), x)
 
 
 def _updated(

@@ -18,6 +18,7 @@ from shaped.core.modes import no_grad, untraced
 from shaped.core.op import Op
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature
+from shaped.core.sizes import is_dynamic, typical
 from shaped.core.value import AnyTensor, Placeholder, wrap
 from shaped.errors import TraceError
 from shaped.graph.interpreter import evaluate
@@ -91,13 +92,13 @@ class Trace:
             op = self._as_it_is_now(op, operands, params)
         key = (op, tuple([self._first_equal.get(each, each) for each in operands]), params)
         earlier: Node | None = self._known.get(key)
-        is_shared = not op.elementwise or result.size <= LARGEST_SHARED
+        is_shared = not op.elementwise or typical(result.size) <= LARGEST_SHARED
         if earlier and (is_shared or earlier.may_raise):
             return earlier
         node = Node(result, op, operands, params, self.line or _user_line())
         if node.may_raise:
             self.checks.append(node)
-        elif op.elementwise and all(isinstance(each, Literal) for each in operands):
+        elif op.elementwise and all(isinstance(x, Literal) for x in operands) and not is_dynamic(*params):
             return self._literal(result, evaluate([node], {})[0])
         self._first_equal[node] = self._known.setdefault(key, node)
         return self._added(node)

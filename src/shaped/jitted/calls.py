@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import Enum
-from operator import is_
 from typing import Any
 
 from shaped.core.cell import assign_together
@@ -13,15 +12,21 @@ from shaped.core.device import Device
 from shaped.core.modes import setting, tracer
 from shaped.core.op import Rule
 from shaped.core.scalar import TracedFloat
-from shaped.core.value import AnyTensor, Record, Value, wrap
+from shaped.core.size_scope import SizeScope
+from shaped.core.traced_size import TracedSize
+from shaped.core.value import Record, Value, wrap
 from shaped.errors import GradientError, TraceError
 from shaped.graph.interpreter import evaluate
 from shaped.graph.nodes import Node
+from shaped.graph.resizing import with_sizes
 from shaped.graph.tracing import Trace
+from shaped.jitted.arguments import LEAVES, Arguments
 from shaped.jitted.compiled import stand_in
-from shaped.jitted.guards.checks import Guards
+from shaped.jitted.guards.checks import Guards, surviving_reads
 from shaped.jitted.guards.places import PLAIN
+from shaped.jitted.guards.reading import own_attributes
 from shaped.jitted.guards.watch import Watch
+from shaped.jitted.varying import Symbols
 from shaped.tensors import Tensor
 from shaped.transforms import trees
 
@@ -35,70 +40,104 @@ class _Outside(Rule):
 
 
 _OUTSIDE = _Outside("argument")
+_GIVEN = LEAVES._replace(holds=lambda kind: kind is TracedSize or LEAVES.holds(kind))
+
+
+def _is_same(first: object, second: object) -> bool:
+    return first is second or (type(first) is type(second) is int and first == second)
 
 
 class TracedCall:
-    """`tensors` are the call's tensors and floats, all as tensors.
+    """`symbols` stand for the sizes and ints among the arguments.
 
     `effect` says what the call did that compiled code could not do again, if it did anything such.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, tensors: Sequence[AnyTensor]
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, symbols: Symbols) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
-        self.tensors = tensors
+        self.arguments, self.symbols = arguments, symbols
         watch = Watch()
-        statics = self._run(watch, function, args, kwargs)
-        self.guards = Guards(watch, self.trace.reads)
-        known = {id(each) for each in statics}
-        self.effect = self.guards.effect
+        self._run(watch, function)
+        self.effect, self.reads = surviving_reads(watch, self.trace.reads)
+        self.guards = Guards(self.reads, arguments.objects)
+        known = {id(each) for each in arguments.statics()}
         for each in trees.statics(self.result):
             is_constant = isinstance(each, (*PLAIN, type, Enum, frozenset, Device))
             if not (self.effect or is_constant or id(each) in known or self.guards.reach(each)):
                 self.effect = f"it returns a new {type(each).__name__}"
 
-    def _run(self, watch: Watch, function: Callable[..., Any], args: Any, kwargs: Any) -> list[object]:
-        """Trace the call, and give the arguments that are passed as they are."""
-        leaves: list[Any] = []
-        call = trees.flatten((args, kwargs), leaves)
+    def _run(self, watch: Watch, function: Callable[..., Any]) -> None:
         self.trace = trace = Trace()
         self.inputs = [
-            stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record))
-            for x in self.tensors
+            stand_in(trace, x, x._record and (Record(_OUTSIDE) if x._record.op else x._record), shape)
+            for x, shape in zip(self.arguments.tensors, self.symbols.shapes, strict=True)
         ]
+        leaves = [x for x in self.arguments.leaves if trees.ARGUMENTS.holds(type(x))]
         given = [
             x if isinstance(leaf, Value) else trace.as_float(x._data)
             for leaf, x in zip(leaves, self.inputs, strict=True)
         ]
-        args, kwargs = trees.unflatten(call, iter(given))
+        args, kwargs = self.arguments.rebuilt(iter(given), iter(self.symbols.ints))
+        before: list[Any] = []
+        call = trees.flatten((args, kwargs), before, _GIVEN)
         self.returned: list[Any] = []
         with setting(tracer, trace):
             result = watch.run(function, args, kwargs)
             self.result = trees.flatten(result, self.returned, trees.RESULTS, watch.taken_apart)
             self.returned = [x._snapshot() if isinstance(x, Value) else x for x in self.returned]
         afterwards: list[Any] = []
-        if trees.flatten((args, kwargs), afterwards) != call or not all(map(is_, afterwards, given)):
+        if trees.flatten((args, kwargs), afterwards, _GIVEN) != call or not all(
+            map(_is_same, afterwards, before)
+        ):
             raise TraceError(
                 f"cannot jit {self.name}: it changes a list, dict or dataclass that it is given; "
                 "return a new one"
             )
-        return list(trees.statics(call))
 
     def finish_eagerly(self) -> Any:
         """The function's result. Every traced tensor that is still alive, wherever it is kept, gets values."""
         trace = self.trace
+        self.symbols.scope.close()
         alive = [
             x for x in gc.get_objects() if type(x) is Tensor and _is_of(trace, getattr(x, "_data", None))
         ]
         needed = [*[x._data for x in alive], *[node for _, node in trace.writes.values()], *trace.checks]
         arrays = dict(zip(needed, evaluate(needed, trace.examples), strict=True))
-        records = {traced._record: x._record for traced, x in zip(self.inputs, self.tensors, strict=True)}
+        records = {
+            traced._record: x._record for traced, x in zip(self.inputs, self.arguments.tensors, strict=True)
+        }
         for x in alive:
             x._data, x._record = arrays[x._data], records.get(x._record, x._record)
+            x._signature = with_sizes(x._signature, int)
+        _replace_with_ints(self.symbols.scope)
         assign_together([(cell, wrap(arrays[node], node.signature)) for cell, node in trace.writes.values()])
         trace.close()
-        return trees.unflatten(self.result, (x.value if type(x) is TracedFloat else x for x in self.returned))
+        return trees.unflatten(
+            self.result, (x.value if type(x) in (TracedFloat, TracedSize) else x for x in self.returned)
+        )
+
+
+def _replace_with_ints(scope: SizeScope) -> None:
+    """In the lists, dicts and objects where the call has left dynamic sizes. Elsewhere they only act as ints."""
+
+    def plain(value: Any) -> Any:
+        return value.value if type(value) is TracedSize and value.scope is scope else value
+
+    sizes = tuple(scope.interned.values())
+    for holder in gc.get_referrers(*sizes) if sizes else ():
+        entries = (
+            holder
+            if type(holder) is dict
+            else None
+            if isinstance(holder, tuple | list)
+            else own_attributes(holder)
+        )
+        if type(holder) is list:
+            holder[:] = map(plain, holder)
+        elif entries and entries is not scope.interned and entries is not scope.results:
+            for key, value in list(entries.items()):
+                if plain(value) is not value:
+                    entries[key] = plain(value)
 
 
 def _is_of(trace: Trace, data: object) -> bool:

@@ -12,20 +12,18 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from weakref import WeakSet
 
-import numpy as np
-
 from shaped.core.device import Array
 from shaped.core.modes import recording, tracer
 from shaped.core.op import on_kernel_change
-from shaped.core.signature import signature
-from shaped.core.value import AnyTensor, Value, wrap
-from shaped.dtypes import f64
+from shaped.core.value import AnyTensor
 from shaped.errors import TraceError
 from shaped.jitted import reports
+from shaped.jitted.arguments import Arguments, Identity
 from shaped.jitted.calls import TracedCall
-from shaped.jitted.variants import Variant
+from shaped.jitted.forms import Forms, Lifetimes
+from shaped.jitted.variants import Form, Variant
+from shaped.jitted.varying import Measures, Symbols
 from shaped.tensors import Tensor
-from shaped.transforms import trees
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -33,13 +31,13 @@ R = TypeVar("R", covariant=True)
 Owner = TypeVar("Owner")
 
 MOST_VARIANTS = 64
-# After this many calls in a row that each compiled for a reason other than shapes, the user is told.
+# What is remembered of calls at particular sizes: how many, and the bytes of their stage tables.
+MOST_CALLS, MOST_TABLE_BYTES = 512, 8 << 20
+# After this many calls in a row that each compiled, or twice as many in all, the user is told.
 PATIENCE = 16
 # After this many calls in a row that had effects, the user is told, and the function runs as it is for twice as
 # many calls after each trace, up to a limit.
 EAGER_PATIENCE, MOST_PLAIN_CALLS = 4, 255
-
-_FLOAT = signature(f64, ())
 
 _everyone: WeakSet[Jitted[..., Any]] = WeakSet()
 
@@ -48,7 +46,7 @@ def _forget_variants() -> None:
     for each in list(_everyone):
         with each._lock:
             each._variants.clear()
-            each._by_age.clear()
+            each._forms.clear()
 
 
 on_kernel_change.append(_forget_variants)
@@ -60,14 +58,16 @@ class Jitted(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         update_wrapper(self, function, updated=())
         self.__wrapped__ = function
+        # By a call's key, oldest first. All of them can be made again from the forms.
         self._variants: dict[tuple[Any, ...], list[Variant]] = {}
-        self._by_age: deque[tuple[tuple[Any, ...], Variant]] = deque()
+        self._table_bytes = 0
+        self._forms, self._lifetimes = Forms(MOST_VARIANTS), Lifetimes(self._forget)
         self._causes: deque[str] = deque(maxlen=MOST_VARIANTS)
-        self._misses = 0
+        self._misses = self._compiles = 0
         self._last: tuple[Variant, Sequence[Array]] | None = None
-        self._last_at_trace: object = None
+        # What `_last` was after the last trace. While it still is, every call has been traced.
+        self._last_at_trace: tuple[Variant, Sequence[Array]] | None = None
         self._effects = self._plain_calls = 0
-        self._last_statics: object = None
         # Held to compile, so that threads which arrive together do so once.
         self._lock = threading.RLock()
         _everyone.add(self)
@@ -95,46 +95,69 @@ class Jitted(Generic[P, R]):
             if outputs is not None:
                 self._last = (variant, arrays)
                 return outputs[0] if variant.is_single else variant.result(tensors, outputs)  # type: ignore[no-any-return]
-        result: R = self._without_variant(args, kwargs, key, variants, tensors)
+        result: R = self._without_variant(args, kwargs, key)
         return result
 
-    def _without_variant(
-        self,
-        args: Any,
-        kwargs: Any,
-        key: tuple[Any, ...],
-        tried: Sequence[Variant],
-        tensors: Sequence[AnyTensor],
-    ) -> Any:
-        if self._plain_calls > 0:
+    def _without_variant(self, args: Any, kwargs: Any, key: tuple[Any, ...]) -> Any:
+        arguments = Arguments(args, kwargs)
+        measures = Measures.of(arguments.arrays, arguments.ints)
+        known = self._forms.of(arguments)
+        self._lifetimes.watch(arguments.objects)
+        found, tensors = self._forms.variant(known, arguments, measures), arguments.tensors
+        if isinstance(found, Variant):
+            variant: Variant | None = found
+            self._last = (found, arguments.arrays)
+        elif self._plain_calls > 0:
             self._plain_calls -= 1
             return self.__wrapped__(*args, **kwargs)
-        cause = (tried[0].stale_reason(tensors) or "a parameter was frozen or converted") if tried else None
-        # No lock is held: the function may wait for another thread that uses tensors.
-        call = TracedCall(self.__wrapped__, args, kwargs, tensors)
-        in_a_row = self._last is self._last_at_trace
-        if call.effect:
-            result = call.finish_eagerly()
-            self._ran_eagerly(call, in_a_row)
-            return result
-        with self._lock:
-            variant = Variant(call) if self._variants.get(key, ()) is tried else None
+        else:
+            cause = found or reports.describe_call(args, kwargs, recording.get())
+            in_a_row = self._last is self._last_at_trace
+            symbols = self._forms.symbols(arguments, measures, self.__wrapped__)
+            call, variant = self._compile(arguments, symbols, known, cause)
+            if call.effect:
+                result = call.finish_eagerly()
+                self._ran_eagerly(call, in_a_row)
+                return result
             if variant:
-                self._causes.append(cause or reports.describe_call(args, kwargs, recording.get()))
-                self._keep(key, variant)
-        outputs = variant.compiled.run(tensors, arrays := [x._data for x in tensors]) if variant else None
+                self._last = self._last_at_trace = (variant, arguments.arrays)
+                self._compiled(call.name, cause, in_a_row)
+        outputs = variant.compiled.run(tensors, arguments.arrays) if variant else None
         if variant is None or outputs is None:  # Another thread has compiled one, or converted a parameter.
             return self(*args, **kwargs)
-        # New shapes are expected, but a step number among the arguments is a mistake.
-        is_needless = cause is not None or key[0] != self._last_statics
-        self._misses = self._misses + 1 if is_needless and in_a_row else int(is_needless)
-        self._last = self._last_at_trace = (variant, arrays)
-        self._last_statics, self._effects = key[0], 0
-        if self._misses == PATIENCE:
-            why = cause or f"{self._causes[-1]}; pass a number that changes as a float or a tensor"
-            message = f"jit traces {call.name} again on every call, which is slow: {why}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._keep(key, variant)
         return variant.result(tensors, outputs)
+
+    def _compile(
+        self, arguments: Arguments, symbols: Symbols, known: Sequence[Form], cause: str
+    ) -> tuple[TracedCall, Variant | None]:
+        """Trace the call, and unless it has an effect or another thread was quicker, compile it."""
+        try:
+            # No lock is held: the function may wait for another thread that uses tensors.
+            call = TracedCall(self.__wrapped__, arguments, symbols)
+            with self._lock:
+                if call.effect or self._forms.of(arguments) is not known:
+                    return call, None
+                variant = (form := Form(call)).first_variant(arguments)
+                if self._forms.add(arguments, form):
+                    self._variants = {}
+                self._causes.append(cause + ", with dynamic sizes" * symbols.is_dynamic)
+            return call, variant
+        except Exception as error:
+            if not symbols.is_dynamic:
+                raise
+            cause = f"{cause}, with constant sizes, since dynamic ones gave {type(error).__name__}: {error}"
+        # With plain ints the function either works, or raises what it does eagerly.
+        return self._compile(arguments, Symbols(symbols.measures, {}, (), is_bounded=False), known, cause)
+
+    def _compiled(self, name: str, cause: str, in_a_row: bool) -> None:
+        self._misses, self._effects = self._misses + 1 if in_a_row else 1, 0
+        self._compiles += 1
+        if self._misses == PATIENCE and self._compiles < 2 * PATIENCE:
+            self._compiles = 2 * PATIENCE
+        if self._compiles == 2 * PATIENCE:
+            message = f"jit keeps compiling {name}, which is slow. The last cause: {cause}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _ran_eagerly(self, call: TracedCall, in_a_row: bool) -> None:
         self._causes.append(f"it ran eagerly, because {call.effect}")
@@ -145,14 +168,24 @@ class Jitted(Generic[P, R]):
             warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _keep(self, key: tuple[Any, ...], variant: Variant) -> None:
+        sizing = variant.compiled.sizing
+        self._table_bytes += sizing.layout.table.nbytes if sizing else 0
+        if len(self._variants) >= MOST_CALLS or self._table_bytes > MOST_TABLE_BYTES:
+            self._variants, self._table_bytes = {}, 0
         # Other threads may be going through the lists, so they are replaced and never changed.
-        self._variants[key] = [variant, *self._variants.get(key, ())]
-        self._by_age.append((key, variant))
-        if len(self._by_age) > MOST_VARIANTS:
-            key, oldest = self._by_age.popleft()
-            self._variants[key] = [each for each in self._variants[key] if each is not oldest]
-            if not self._variants[key]:
-                del self._variants[key]
+        others = [each for each in self._variants.get(key, ()) if each.form is not variant.form]
+        self._variants[key] = [variant, *others[: MOST_VARIANTS - 1]]
+
+    def _forget(self, gone: int) -> None:
+        """All that was for the object with this id."""
+        for key in list(self._variants):
+            if any(type(part) is Identity and part[1] == gone for part in key):
+                dropped = self._variants.pop(key, ())
+                self._last, self._last_at_trace = (
+                    None if each and each[0] in dropped else each
+                    for each in (self._last, self._last_at_trace)
+                )
+        self._forms.forget(gone)
 
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
@@ -181,7 +214,7 @@ class Jitted(Generic[P, R]):
             raise TraceError(
                 "cannot profile the last call: its parameters have been frozen or converted since"
             )
-        return reports.timings(variant.compiled.program.profile(arrays))
+        return reports.timings(variant.compiled.program.profile(arrays, variant.compiled.sizing))
 
     def _last_call(self, call: str) -> tuple[Variant, Sequence[Array]]:
         if self._last is None:
@@ -191,29 +224,16 @@ class Jitted(Generic[P, R]):
 
 
 def _taken_apart(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], list[AnyTensor], list[Array]]:
-    """The key of any call, its tensors and floats as tensors, and their arrays."""
-    tensors: list[Any] = []
-    statics = (trees.flatten_each(args, tensors), trees.flatten(kwargs, tensors) if kwargs else None)
-    key: list[Any] = [statics, recording.get()]
-    arrays = []
-    first_use: dict[object, int] = {}
-    for position, x in enumerate(tensors):
-        if isinstance(x, Value):
-            record = x._record
-            origin = record and ("computed" if record.op else first_use.setdefault(record, position))
-            key += (x._signature, x._data.strides, origin)
-        else:
-            tensors[position] = x = wrap(np.array(x, np.float64), _FLOAT)
-            key.append(float)
-        arrays.append(x._data)
-    return tuple(key), tensors, arrays
+    arguments = Arguments(args, kwargs)
+    return arguments.key, arguments.tensors, arguments.arrays
 
 
 def jit(function: Callable[P, R]) -> Jitted[P, R]:
-    """Compile a function, a whole training step included, to native code for the shapes it is given.
+    """Compile a function, a whole training step included, to native code.
 
     It gives what the plain function would on every call: it sees the current parameters, buffers, modes and
-    variables. Floats are run-time inputs; a new shape, dtype or other argument compiles again.
+    variables. Floats are run-time inputs, and so are dims and ints once they have been seen to vary. A new dtype,
+    rank or other argument compiles again.
 
     >>> import shaped as sh
     >>> @sh.jit

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from shaped.compiler.ir.instructions import Apply, Reduce
 from shaped.compiler.ir.kernels import Action, HostCall
 from shaped.compiler.ir.nests import Step
+from shaped.core.sizes import present
 from shaped.core.value import Value
 from shaped.jitted.compiled import Compiled
 from shaped.runtime.interface import Timing
@@ -26,18 +27,19 @@ def _argument(value: object) -> str:
 
 def explanation(compiled: Compiled, causes: Iterable[str]) -> str:
     program = compiled.program
+    shared = _size(program.layout(compiled.sizing).scratch_bytes)
     rows = [
         (
             str(number),
             *_description(action),
-            _size(sum(buffer.bytes for buffer in action.writes)),
+            _size(sum(present(buffer.bytes) for buffer in action.writes)),
             _lines([action]),
         )
         for number, action in enumerate(program.executable.actions)
     ]
     return "\n".join(
         [
-            f"{compiled.name}: {len(rows)} kernels, {_size(program.executable.scratch_bytes)} of shared temporaries",
+            f"{compiled.name}: {len(rows)} kernels, {shared} of shared temporaries",
             *_table([("", "Loops", "Fuses", "Writes", "Source"), *rows]),
             "Compiled for:",
             *[f"  {cause}" for cause in causes],

@@ -8,6 +8,7 @@ from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.signature import Signature
+from shaped.core.sizes import same
 from shaped.core.value import AnyTensor
 from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
@@ -86,6 +87,10 @@ def contract(a: AnyTensor, b: AnyTensor, left: Sizes, right: Sizes, out: Sizes) 
     return apply(CONTRACT, (a, b), left, right, out)
 
 
+def _stretches(first: int, second: int) -> bool:
+    return not same(first, second) and (same(first, 1) or same(second, 1) or first != second)
+
+
 def matmul_labels(a_shape: Sizes, b_shape: Sizes) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes]:
     """Each operand's shape without the batch axes that it broadcasts over, then the three label tuples."""
     rank = max(len(a_shape), len(b_shape), 2) - 2
@@ -94,7 +99,7 @@ def matmul_labels(a_shape: Sizes, b_shape: Sizes) -> tuple[Sizes, Sizes, Sizes, 
     b_labels = (column, inner, *range(rank)[::-1]) if len(b_shape) > 1 else (inner,)
     b = dict(zip(b_labels, b_shape[::-1], strict=False))
     for label in range(rank):
-        if label in a and label in b and a[label] != b[label]:
-            del (a if a[label] == 1 else b)[label]
+        if label in a and label in b and _stretches(a[label], b[label]):
+            del (b if same(b[label], 1) or a[label] != 1 else a)[label]
     out = tuple(label for label in range(inner) if label in a or label in b)
     return tuple(a.values())[::-1], tuple(b.values())[::-1], tuple(a)[::-1], tuple(b)[::-1], out

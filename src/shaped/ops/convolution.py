@@ -9,6 +9,8 @@ from itertools import product
 from operator import add
 from typing import NamedTuple
 
+from shaped.core.sizes import is_dynamic, present
+from shaped.core.spans import counted, length, span, whole
 from shaped.core.value import AnyTensor
 from shaped.graph.composite import fused
 from shaped.ops import views
@@ -137,17 +139,26 @@ class _Phase(NamedTuple):
     dilation: int
 
 
-def _phases(length: int, size: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
+def _phases(extent: int, size: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
     phases, common = [], math.gcd(stride, dilation)
-    for start in range(min(stride, length)):
+    for start in range(stride if extent >= stride else extent):
         reaching = [tap for tap in range(size) if not (start + padding - tap * dilation) % stride]
         if reaching:
-            results, taps = range(start, length, stride), range(reaching[-1], -1, -stride // common)
+            results, taps = span(start, extent, stride), range(reaching[-1], -1, -stride // common)
             first, apart = (start + padding - taps[0] * dilation) // stride, dilation // common
             phases.append(
-                _Phase(results, taps, range(first, first + len(results) + apart * (len(taps) - 1)), apart)
+                _Phase(results, taps, counted(first, length(results) + apart * (len(taps) - 1)), apart)
             )
     return phases
+
+
+def _overhang(phases: list[_Phase], size: int) -> int:
+    """How far they read beyond the input. With dynamic sizes it is a bound, which holds for odd and even ones."""
+    reaches = [phase.inputs.stop - size for phase in phases]
+    if not is_dynamic(*reaches):
+        return max(reaches)
+    bound = max(0, *map(present, reaches)) + 1
+    return bound if all(each <= bound for each in reaches) else max(reaches)
 
 
 def _by_phases(x: AnyTensor, weight: AnyTensor, space: Sizes, geometry: Geometry) -> AnyTensor:
@@ -157,23 +168,21 @@ def _by_phases(x: AnyTensor, weight: AnyTensor, space: Sizes, geometry: Geometry
     if not all(by_axis):
         return views.filled(x, 0, shape)
     before = [-min(phase.inputs.start for phase in own) for own in by_axis]
-    after = [max(phase.inputs.stop for phase in own) - n for own, n in zip(by_axis, x.shape[2:], strict=True)]
+    after = [_overhang(own, n) for own, n in zip(by_axis, x.shape[2:], strict=True)]
     x = views.pad(x, [(max(0, a), max(0, b)) for a, b in zip(before, after, strict=True)])
     weight = views.permute(weight, (0, 2, 1, *range(3, 3 + rank)))
 
     def part(phases: tuple[_Phase, ...]) -> AnyTensor:
         results, taps, inputs, dilation = zip(*phases, strict=True)
-        read = [
-            range(r.start + max(0, by), r.stop + max(0, by)) for r, by in zip(inputs, before, strict=True)
-        ]
+        read = [counted(r.start + max(0, by), length(r)) for r, by in zip(inputs, before, strict=True)]
         plain = Geometry((1,) * rank, (0,) * rank, dilation, geometry.groups)
         patches = _patches(
-            views.take_ranges(x, (*map(range, x.shape[:2]), *read)), tuple(map(len, taps)), plain
+            views.take_ranges(x, (*map(whole, x.shape[:2]), *read)), tuple(map(len, taps)), plain
         )
         made = contract(
-            patches, views.take_ranges(weight, (*map(range, weight.shape[:3]), *taps)), *_labels(rank)
+            patches, views.take_ranges(weight, (*map(whole, weight.shape[:3]), *taps)), *_labels(rank)
         )
-        return views.place(_channels_first(made), shape, (*map(range, shape[:2]), *results))
+        return views.place(_channels_first(made), shape, (*map(whole, shape[:2]), *results))
 
     return reduce(add, map(part, product(*by_axis)))
 

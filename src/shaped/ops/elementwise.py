@@ -13,6 +13,7 @@ from shaped.core.escapes import admit, differentiations
 from shaped.core.op import Derivative, Kernel, Op
 from shaped.core.scalar import TracedFloat
 from shaped.core.signature import Signature
+from shaped.core.traced_size import TracedSize
 from shaped.core.value import AnyTensor
 from shaped.dtypes import DType, accumulator, boolean, gradient_dtype, integer_range
 from shaped.ops import views
@@ -22,7 +23,6 @@ from shaped.shapes.requirements import Allowed, Operand, require_dtype, require_
 from shaped.shapes.types import TensorType
 
 # About how many times slower than generated code NumPy is at worst, which is with half precision.
-# Ops that it does well are compiled only at sizes that are worth sharing among threads.
 SLOWEST = 32
 
 
@@ -84,7 +84,10 @@ def binary_op(
 def _work(slowness: int, result: Signature, *arguments: object) -> int:
     types = [each.dtype for each in (result, *arguments) if isinstance(each, Signature)]
     is_narrow = any(accumulator(dtype) is not dtype for dtype in types)
-    return result.size * (SLOWEST if is_narrow else slowness) // SLOWEST
+    # From 128 KiB on, `malloc` takes fresh pages for each of NumPy's results, and faulting them in takes longest.
+    return max(
+        result.size * (SLOWEST if is_narrow else slowness) // SLOWEST, result.size * result.dtype.bits // 32
+    )
 
 
 def scalar_like(call: str, value: Any, like: Signature) -> AnyTensor:
@@ -93,7 +96,7 @@ def scalar_like(call: str, value: Any, like: Signature) -> AnyTensor:
     if dtype.kind == "float":
         if differentiations.get():
             admit(value)
-        if kind is float or kind is int:
+        if kind is float or kind is int or kind is TracedSize:
             return constant(value, dtype, like.device)
         if kind is TracedFloat:
             return move(cast(value.tensor, dtype), like.device)

@@ -128,6 +128,7 @@ BOUNDED = Op(
     elementwise=True,
     may_raise=lambda *_: True,
     specialise=_bounded_arrays,
+    sized=(0,),
 )
 GATHER = Op(
     "gather",

@@ -9,8 +9,11 @@ import numpy as np
 
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
+from shaped.core.modes import tracer
 from shaped.core.op import Op, Partial
 from shaped.core.signature import Signature
+from shaped.core.sizes import same
+from shaped.core.spans import counted
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, i64
 from shaped.ops import views
@@ -107,12 +110,12 @@ def _product_derivative(grad: AnyTensor, out: AnyTensor, x: AnyTensor, axes: Siz
     for sibling in reversed(siblings):
         others = views.reshape(others, (*others.shape, 1)) * sibling
         others = views.reshape(others, (*outer, 2 * sibling.shape[rank]))
-    others = views.reshape(views.narrow(others, rank, range(count)), moved.shape)
+    others = views.reshape(views.narrow(others, rank, counted(0, count)), moved.shape)
     return views.permute(others, tuple(map(order.index, range(x.ndim))))
 
 
 def _cumsum_derivative(grad: AnyTensor, out: AnyTensor, x: AnyTensor, axis: int) -> AnyTensor:
-    backwards = range(x.shape[axis])[::-1]
+    backwards = counted(x.shape[axis] - 1, x.shape[axis], -1)
     return views.narrow(cumsum(views.narrow(grad, axis, backwards), axis), axis, backwards)
 
 
@@ -203,12 +206,18 @@ def argsort(x: AnyTensor, axis: int, descending: bool = False) -> AnyTensor:
     return apply(ARGSORT, (x,), axis, descending)
 
 
-@lru_cache(maxsize=1024)
 def _stretched_axes(full: Sizes, shape: Sizes) -> Sizes:
+    def stretches(size: int, own: int) -> bool:
+        return not same(size, own) and (same(own, 1) or size != own)
+
     extra = len(full) - len(shape)
-    return tuple(i for i, n in enumerate(full) if i < extra or n != shape[i - extra])
+    return tuple(i for i, n in enumerate(full) if i < extra or stretches(n, shape[i - extra]))
+
+
+_known_axes = lru_cache(maxsize=1024)(_stretched_axes)
 
 
 def sum_to(x: AnyTensor, shape: Sizes) -> AnyTensor:
     """The adjoint of broadcasting from `shape`."""
-    return views.reshape(total(x, _stretched_axes(x._signature.shape, shape)), shape)
+    axes = (_stretched_axes if tracer.get() else _known_axes)(x._signature.shape, shape)
+    return views.reshape(total(x, axes), shape)

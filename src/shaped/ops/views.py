@@ -9,8 +9,11 @@ from typing import Any, TypeAlias
 from shaped.core.conversion import constant
 from shaped.core.device import CPU, Array, Device, numpy_dtype
 from shaped.core.dispatch import apply
+from shaped.core.modes import tracer
 from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
+from shaped.core.sizes import at_most, same
+from shaped.core.spans import counted, is_whole, lengths, span, whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.shapes.types import TensorType
@@ -93,7 +96,7 @@ class _Concat(Op):
         (axis,) = params
         ends = accumulate(x.shape[axis] for x in inputs)
         return [
-            narrow(grad, axis, range(end - x.shape[axis], end)) if need else None
+            narrow(grad, axis, counted(end - x.shape[axis], x.shape[axis])) if need else None
             for need, x, end in zip(needed, inputs, ends, strict=True)
         ]
 
@@ -110,7 +113,7 @@ def _each_broadcast(inputs: Inputs, _: Flags, shape: Sizes) -> AnyTensor:
 
 def _each_place(inputs: Inputs, _: Flags, shape: Sizes, ranges: Ranges, fill: float) -> AnyTensor:
     size = inputs[0].shape[0]
-    return place(inputs[0], (size, *shape), (range(size), *ranges), fill)
+    return place(inputs[0], (size, *shape), (whole(size), *ranges), fill)
 
 
 RESHAPE = Op(
@@ -118,6 +121,7 @@ RESHAPE = Op(
     _with_shape,
     lambda xp, x, shape: x.reshape(shape),
     specialise=_reshaper,
+    sized=(0,),
     widens=False,
     derivative=lambda grad, out, x, shape: reshape(grad, x.shape),
     batch=lambda inputs, _, shape: reshape(inputs[0], (inputs[0].shape[0], *shape)),
@@ -137,15 +141,17 @@ BROADCAST = Op(
     widens=False,
     derivative=lambda grad, out, x, shape: grad,
     batch=_each_broadcast,
+    sized=(0,),
 )
 SLICE = Op(
     "slice",
-    lambda x, ranges: TensorType(x.dtype, tuple(map(len, ranges))),
+    lambda x, ranges: TensorType(x.dtype, lengths(ranges)),
     lambda xp, x, ranges: x[_slices(ranges)],
     specialise=_slicer,
+    sized=(0,),
     widens=False,
     derivative=lambda grad, out, x, ranges: place(grad, x.shape, ranges),
-    batch=lambda inputs, _, ranges: take_ranges(inputs[0], (range(inputs[0].shape[0]), *ranges)),
+    batch=lambda inputs, _, ranges: take_ranges(inputs[0], (whole(inputs[0].shape[0]), *ranges)),
 )
 PLACE = Op(
     "place",
@@ -155,6 +161,7 @@ PLACE = Op(
     work=_copying,
     derivative=lambda grad, out, x, shape, ranges, fill: take_ranges(grad, ranges),
     batch=_each_place,
+    sized=(0, 1),
 )
 WINDOWS = Op(
     "windows",
@@ -173,7 +180,12 @@ CONCAT = _Concat(
     batch=lambda inputs, batched, axis: concat(all_batched(inputs, batched), axis + 1),
 )
 # Its input only says on which device the result belongs.
-IOTA = Op("iota", lambda x, n: TensorType(i64, (n,)), lambda xp, x, n: xp.arange(n, dtype=numpy_dtype(i64)))
+IOTA = Op(
+    "iota",
+    lambda x, n: TensorType(i64, (n,)),
+    lambda xp, x, n: xp.arange(n, dtype=numpy_dtype(i64)),
+    sized=(0,),
+)
 
 
 def resized(shape: Sizes, axis: int, *sizes: int) -> Sizes:
@@ -181,9 +193,17 @@ def resized(shape: Sizes, axis: int, *sizes: int) -> Sizes:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+def _is_same(first: Sizes, second: Sizes) -> bool:
+    return same(first, second) if tracer.get() else first == second
+
+
+def _above_zero(width: int) -> int:
+    return 0 if at_most(width, 0) or width < 0 else width
+
+
 def reshape(x: AnyTensor, shape: Sizes) -> AnyTensor:
     """The same elements in another shape of the same size."""
-    return x._snapshot() if shape == x._signature.shape else apply(RESHAPE, (x,), shape)
+    return x._snapshot() if _is_same(shape, x._signature.shape) else apply(RESHAPE, (x,), shape)
 
 
 def permute(x: AnyTensor, axes: Sizes) -> AnyTensor:
@@ -193,7 +213,7 @@ def permute(x: AnyTensor, axes: Sizes) -> AnyTensor:
 
 def broadcast(x: AnyTensor, shape: Sizes) -> AnyTensor:
     """`x` repeated along new leading axes and along its axes of size 1."""
-    return x._snapshot() if shape == x._signature.shape else apply(BROADCAST, (x,), shape)
+    return x._snapshot() if _is_same(shape, x._signature.shape) else apply(BROADCAST, (x,), shape)
 
 
 def filled(like: AnyTensor, value: float, shape: Sizes) -> AnyTensor:
@@ -224,12 +244,12 @@ def take_ranges(x: AnyTensor, ranges: Ranges) -> AnyTensor:
 
 def narrow(x: AnyTensor, axis: int, positions: range) -> AnyTensor:
     """The elements at the given positions on one axis."""
-    return take_ranges(x, tuple(positions if i == axis else range(n) for i, n in enumerate(x.shape)))
+    return take_ranges(x, tuple(positions if i == axis else whole(n) for i, n in enumerate(x.shape)))
 
 
 def place(x: AnyTensor, shape: Sizes, ranges: Ranges, fill: float = 0) -> AnyTensor:
     """The inverse of `take_ranges`: a tensor of `shape` that holds `x` at `ranges` and `fill` elsewhere."""
-    if shape == x.shape and ranges == tuple(map(range, shape)):
+    if _is_same(shape, x.shape) and all(map(is_whole, ranges, shape)):
         return x._snapshot()
     return apply(PLACE, (x,), shape, ranges, fill)
 
@@ -238,10 +258,10 @@ def pad(x: AnyTensor, widths: Sequence[tuple[int, int]], fill: float = 0) -> Any
     """`x` with `(before, after)` elements added on each of its last axes. A negative width crops."""
     widths = [(0, 0)] * (len(x.shape) - len(widths)) + list(widths)
     shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths, strict=True))
-    if any(min(pair) < 0 for pair in widths):
-        kept = (range(max(0, -a), n - max(0, -b)) for n, (a, b) in zip(x.shape, widths, strict=True))
+    if any(width < 0 for pair in widths for width in pair):
+        kept = (span(_above_zero(-a), n - _above_zero(-b)) for n, (a, b) in zip(x.shape, widths, strict=True))
         x = take_ranges(x, tuple(kept))
-    ranges = (range(max(0, a), max(0, a) + n) for n, (a, _) in zip(x.shape, widths, strict=True))
+    ranges = (counted(_above_zero(a), n) for n, (a, _) in zip(x.shape, widths, strict=True))
     return place(x, shape, tuple(ranges), fill)
 
 
@@ -262,14 +282,14 @@ def overlap_add(x: AnyTensor, axis: int, length: int, stride: int = 1, dilation:
         return pad(part, [(before, after)] + [(0, 0)] * (len(part.shape) - axis - 1))
 
     count, size = x.shape[axis : axis + 2]
-    span = dilation * (size - 1) + 1
+    reach = dilation * (size - 1) + 1
     # Windows are cut into blocks of `stride`, which tile the result without overlap.
-    blocks = -(-span // stride)
+    blocks = -(-reach // stride)
     spread = resized(x.shape, axis + 1, blocks * stride)
     x = place(
         x,
         spread,
-        tuple(range(0, span, dilation) if i == axis + 1 else range(n) for i, n in enumerate(spread)),
+        tuple(range(0, reach, dilation) if i == axis + 1 else whole(n) for i, n in enumerate(spread)),
     )
     if blocks > 1:
         x = padded(x, blocks - 1, blocks - 1)
@@ -277,7 +297,7 @@ def overlap_add(x: AnyTensor, axis: int, length: int, stride: int = 1, dilation:
     total = None
     for block in range(blocks):
         part = narrow(x, axis + 1, range(block * stride, (block + 1) * stride))
-        part = narrow(part, axis, range(blocks - 1 - block, blocks - 1 - block + rows))
+        part = narrow(part, axis, counted(blocks - 1 - block, rows))
         total = part if total is None else total + part
     assert total is not None
     merged = reshape(total, (*x.shape[:axis], rows * stride, *x.shape[axis + 2 :]))

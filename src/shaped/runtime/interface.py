@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 from shaped.compiler.artifact import Source
 from shaped.core.device import Array, Device
 from shaped.core.signature import Signature
+from shaped.core.size_scope import SizeScope
 from shaped.graph.nodes import Graph
 
 if TYPE_CHECKING:
     from shaped.compiler.ir.kernels import Action
 
 # Runs with the arrays of a call's inputs, then outputs. It gives True, and changes no state, if a kernel
-# found that its eager op would raise.
+# found that its eager op would raise. With dynamic sizes, the call's `Layout` comes before the arrays.
 Launch: TypeAlias = Callable[..., bool]
 
 
@@ -26,15 +27,20 @@ class Timing(NamedTuple):
     seconds: float
 
 
+class Layout(NamedTuple):
+    """All that depends on the values of a graph's dynamic sizes, which are `inputs`."""
+
+    inputs: Sequence[int]
+    table: Array
+    scratch_bytes: int
+    output_strides: Sequence[tuple[int, ...]]
+
+
 class Executable(Protocol):
     """A compiled graph, which is bound to no memory."""
 
-    @property
-    def output_strides(self) -> Sequence[tuple[int, ...]]: ...
-
-    @property
-    def scratch_bytes(self) -> int:
-        """The memory that all temporaries share."""
+    def layout(self, inputs: Sequence[int]) -> Layout | str:
+        """For these values of the inputs of the graph's scope; or else the guard that they fail, in words."""
 
     @property
     def packs(self) -> bool:
@@ -46,7 +52,7 @@ class Executable(Protocol):
     def bind(self, arrays: Sequence[Array]) -> Launch:
         """Fix the arrays of the graph's state and constants. The caller keeps them alive."""
 
-    def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
+    def profile(self, layout: Layout, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
         """Run several times, and time the parts."""
 
 
@@ -55,8 +61,10 @@ class Runtime(Protocol):
 
     # Whether subgraphs run as native loops and branches.
     HAS_LOOPS: bool
+    # Whether its code takes sizes at run time. If not, it is only given graphs with constant ones.
+    HAS_DYNAMIC_SIZES: bool
 
-    def build(self, graph: Graph, sources: Sequence[Source]) -> Executable: ...
+    def build(self, graph: Graph, sources: Sequence[Source], scope: SizeScope) -> Executable: ...
 
     def allocator(self, signature: Signature, strides: tuple[int, ...]) -> Callable[[], Array]:
         """A function that makes uninitialised dense arrays; `strides` count elements."""

@@ -80,7 +80,7 @@ def require_fit(call: str, value: object, dtype: type[DType]) -> None:
     require_number(call, value)
     if dtype.kind != "float" and isinstance(value, int | float):
         least, greatest = dtypes.integer_range(dtype)
-        if not least <= value <= greatest or value != int(value):
+        if not least <= value <= greatest or (isinstance(value, float) and value != int(value)):
             raise DTypeError(
                 f"cannot apply {call} to {dtype} and {value}: the scalar does not fit; convert with to_dtype"
             )

@@ -104,7 +104,7 @@ def _slice_length(attempt: str, entry: slice, size: Dim) -> Dim:
     if entry.step == 0:
         raise SubscriptError(f"cannot {attempt} with a step of 0")
     if not any(isinstance(part, Symbolic) for part in (size, *parts)):
-        return len(range(known(size))[entry])
+        return slice_positions(known(size), entry)[1]
     if size == DYNAMIC or isinstance(entry.step, Symbolic):
         return DYNAMIC
     # Symbolic bounds are taken to lie inside the axis, as in `positions[:T]`. The run time clamps them.
@@ -117,6 +117,23 @@ def _slice_length(attempt: str, entry: slice, size: Dim) -> Dim:
         return DYNAMIC  # As in `[-3:2]`, which is empty on a long axis and not on a short one.
     length: Dim = (extent + abs(step) - 1) // abs(step)
     return 0 if below(length, 0) else length
+
+
+def slice_positions(size: int, entry: slice) -> tuple[int, int, int]:
+    """The start, count and step of `range(size)[entry]`, by arithmetic that a dynamic size can follow."""
+    step = 1 if entry.step is None else int(entry.step)
+    first, last = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        bound = bound + size if bound < 0 else bound
+        return last if bound > last else first if bound < first else bound
+
+    start, stop = (first, last) if step > 0 else (last, first)
+    start, stop = clamped(entry.start, start), clamped(entry.stop, stop)
+    count = (stop - start + step - (1 if step > 0 else -1)) // step
+    return start, 0 if count < 0 else count, step
 
 
 def _from_front(bound: Dim, size: Dim) -> Dim:

@@ -11,6 +11,7 @@ from shaped.autograd.backward import fitted
 from shaped.core.dispatch import apply
 from shaped.core.op import Differentiable, Rule
 from shaped.core.signature import Signature, signature
+from shaped.core.spans import counted
 from shaped.core.value import AnyTensor
 from shaped.errors import TraceError
 from shaped.graph.composite import CALL, Composite, body_of, call
@@ -39,7 +40,7 @@ def item_type(x: AnyTensor) -> Signature:
 
 
 def item(x: AnyTensor, position: int) -> AnyTensor:
-    return views.reshape(views.narrow(x, 0, range(position, position + 1)), x.shape[1:])
+    return views.reshape(views.narrow(x, 0, counted(position, 1)), x.shape[1:])
 
 
 def stacked(items: Sequence[AnyTensor]) -> AnyTensor:

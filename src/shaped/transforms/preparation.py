@@ -8,6 +8,7 @@ from typing import Any
 
 from shaped.core.device import Array
 from shaped.core.modes import no_grad, setting, tracer
+from shaped.core.sizes import at_most
 from shaped.core.value import AnyTensor, wrap
 from shaped.graph.interpreter import interpret, replay_node
 from shaped.graph.nodes import Graph, Literal, Node
@@ -100,7 +101,7 @@ def _call(
     if op is SCAN:
         loop: Loop = described
         length = inputs[loop.carries].shape[0]
-        if length <= 1 or (not has_loops and length * len(loop.body.nodes) <= MOST_UNROLLED):
+        if at_most(length, 1) or (not has_loops and length * len(loop.body.nodes) <= MOST_UNROLLED):
             flat = prepared(loop.body, has_loops, {})
             return unrolled(*inputs, loop._replace(body=flat))
         return apply_structured(op, inputs, loop._replace(body=inner(loop.body, loop.carries + loop.scanned)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
@@ -9,13 +10,14 @@ from enum import Enum
 from functools import lru_cache
 from itertools import accumulate
 from types import MethodType, SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from shaped.autograd.gradients import Gradients
 from shaped.core.cell import Cell
 from shaped.core.scalar import TracedFloat
+from shaped.core.traced_size import TracedSize
 from shaped.core.value import Record, Value
 from shaped.errors import TraceError
 
@@ -24,7 +26,7 @@ MAX_DEPTH = 64
 # None for a leaf; otherwise `(kind, labels, children)`.
 Shape: TypeAlias = tuple[Any, Any, tuple[Any, ...]] | None
 
-_BY_VALUE = (int, float, str, bytes, type(None), Enum, range, frozenset, np.generic, MethodType)
+_BY_VALUE = (TracedSize, int, float, str, bytes, type(None), Enum, range, frozenset, np.generic, MethodType)
 
 
 class Same:
@@ -45,6 +47,15 @@ class Same:
         return f"{type(self.value).__name__} object"
 
 
+class Borrowed(Same):
+    """An object that is not kept alive."""
+
+    __slots__ = ()
+
+    def __init__(self, value: object) -> None:
+        super().__init__(weakref.ref(value))
+
+
 def is_module(kind: Any) -> bool:
     return hasattr(kind, "named_parameters")
 
@@ -62,10 +73,12 @@ class Leaves(NamedTuple):
 
 # Among the arguments of `jit` a cell is an object like a module, which the trace reads.
 ARGUMENTS = Leaves(lambda x: issubclass(x, (*_FLOATS, Value)) and not issubclass(x, Cell), "jit", False)
-RESULTS = Leaves(lambda x: issubclass(x, (*_FLOATS, Value)), "jit")
+RESULTS = Leaves(lambda x: issubclass(x, (*_FLOATS, Value, TracedSize)), "jit")
 TENSORS = Leaves(lambda x: issubclass(x, Value))
 VALUES = Leaves(
-    lambda x: issubclass(x, (*_FLOATS, Value, int, np.number, np.bool_)) and not issubclass(x, Enum)
+    lambda x: (
+        issubclass(x, (*_FLOATS, Value, int, TracedSize, np.number, np.bool_)) and not issubclass(x, Enum)
+    )
 )
 PRIMALS = Leaves(lambda x: issubclass(x, (*_FLOATS, Value)) or is_module(x))
 
@@ -171,6 +184,16 @@ def statics(shape: Shape) -> Iterator[object]:
             yield from statics(child)
 
 
+def with_statics(shape: Shape, convert: Callable[[Any], object]) -> Shape:
+    """The description with other objects in the place of those that it holds as they are."""
+    if shape is None:
+        return None
+    kind, labels, children = shape
+    if kind is None:
+        return None, (labels[0], convert(_held(labels[1]))), ()
+    return kind, labels, tuple([with_statics(child, convert) for child in children])
+
+
 def paths(shape: Shape, name: str) -> Iterator[str]:
     """How Python would reach each leaf, as in `xs[0]['mask']`."""
     if shape is None:
@@ -235,4 +258,6 @@ def aligned(shape: Shape, like: Shape, first: int = 0) -> tuple[Shape, list[int]
 
 
 def _held(label: object) -> object:
+    if isinstance(label, Borrowed):
+        return cast(Callable[[], object], label.value)()
     return label.value if isinstance(label, Same) else label

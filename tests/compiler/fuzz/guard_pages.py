@@ -10,6 +10,7 @@ import numpy as np
 
 from shaped.compiler.cpu import schedule
 from shaped.core import threads
+from shaped.core.sizes import ceil_divide, is_dynamic, named
 from shaped.core.value import wrap
 from shaped.runtime.cpu import arrays, executable
 
@@ -35,13 +36,18 @@ class Fences:
 
     def __init__(self, after):
         self.after = after
+        # The slots of the sizes at which the latest arena of dynamic size has its fences.
+        self._slots = []
 
     def _plan(self, sizes):
         offsets, fences = [], [0]
         for size in sizes:
-            room = -(-size // PAGE) * PAGE
+            room = ceil_divide(size, PAGE) * PAGE
             offsets.append(fences[-1] + PAGE + (room - size if self.after else 0))
-            fences.append(fences[-1] + PAGE + room)
+            fences.append(named(fences[-1] + PAGE + room))
+        if is_dynamic(fences[-1]):
+            self._slots = [(each.slot,) if is_dynamic(each) else each for each in fences]
+            return offsets, fences[-1] + PAGE
         arena = Arena(fences[-1] + PAGE)
         arena.fences = fences
         return offsets, arena
@@ -50,6 +56,17 @@ class Fences:
         buffers = list(dict.fromkeys(buffer for used in uses for buffer in used))
         offsets, arena = self._plan([buffer.bytes for buffer in buffers])
         return dict(zip(buffers, offsets, strict=True)), arena
+
+    def _layout(self, original):
+        def layout(made, inputs):
+            found = original(made, inputs)
+            if isinstance(found, str) or not isinstance(made.artifact.scratch_bytes, tuple):
+                return found
+            arena, slots = Arena(found.scratch_bytes), vars(made).setdefault("slots", self._slots)
+            arena.fences = [int(found.table[x[0]]) if isinstance(x, tuple) else x for x in slots]
+            return found._replace(scratch_bytes=arena)
+
+        return layout
 
     def bytes(self, size):
         if not isinstance(size, Arena):
@@ -85,6 +102,7 @@ class Fences:
                 (arrays, "leased", self.array),
                 (executable, "aligned_bytes", self.bytes),
                 (schedule, "plan_arena", self.plan_arena),
+                (executable.Executable, "layout", self._layout(executable.Executable.layout)),
                 (executable, "LARGEST_KEPT_ARENA", -1),
             ]:
                 stack.enter_context(patch.object(module, name, value))

@@ -28,7 +28,7 @@ def check(program, against_torch=True):
             _against_torch(program, eager)
 
 
-def smallest(program):
+def smallest(program, check=check):
     """The shortest part of a failing program that still fails, and its error."""
     parts = [program.giving([step]) for step in program.steps] + [program]
     for part in sorted(parts, key=lambda each: len(each.steps)):
@@ -47,14 +47,21 @@ def _against_eager(program, eager):
         run = Run(program, sh.jit, fences.copy) if fences else Run(program, sh.jit)
         compiled = run()
         again = compiled if program.use == "update" else run()
+    compare_runs(program, compiled, eager)
+    for name in eager.keys() - {"error"}:
+        assert compiled[name].numpy().tobytes() == again[name].numpy().tobytes(), (
+            f"{name} changes between calls"
+        )
+
+
+def compare_runs(program, compiled, eager, runner=Run):
     assert compiled.keys() == eager.keys(), f"compiled gives {list(compiled)}, eager {list(eager)}"
     assert compiled.get("error") == eager.get("error"), f"{compiled['error']}, not {eager['error']}"
     exact = {each.name for each in program.steps if each.exact}
-    spread = _spread(program, eager)
+    spread = _spread(program, eager, runner)
     for name in eager.keys() - {"error"}:
         got, wanted = compiled[name], eager[name]
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{name} has the wrong type"
-        assert got.numpy().tobytes() == again[name].numpy().tobytes(), f"{name} changes between calls"
         slack = None if name in exact or "error" in eager else lambda name=name: spread()[name]
         _compare(f"compiled {name} against eager", got, wanted.numpy(), slack)
 
@@ -76,12 +83,12 @@ def _against_torch(program, eager):
             _compare(f"eager {name} against PyTorch", eager[name], theirs[name], lambda n=name: spread()[n])
 
 
-def _spread(program, plain):
+def _spread(program, plain, runner=Run):
     """A function that gives how far each element moves when every step is disturbed."""
 
     @cache
     def measure():
-        runs = [Run(program, shake=shaking(seed))() for seed in range(SHAKES)]
+        runs = [runner(program, shake=shaking(seed))() for seed in range(SHAKES)]
         return {
             name: np.max([_distance(_wide(run[name].numpy()), _wide(x.numpy())) for run in runs], 0)
             for name, x in plain.items()

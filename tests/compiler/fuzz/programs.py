@@ -56,6 +56,8 @@ class Program:
     use: str
     variables: list[Variable] = field(default_factory=list)
     results: list[Variable] = field(default_factory=list)
+    # Ints that the lines use, and that are passed as arguments.
+    numbers: dict[str, int] = field(default_factory=dict)
 
     inputs = property(lambda self: [each for each in self.variables if each.role])
     steps = property(lambda self: [each for each in self.variables if not each.role])
@@ -69,7 +71,10 @@ class Program:
         return replace(self, variables=[each for each in self.variables if each in needed], results=results)
 
     def __str__(self):
-        lines = [f"# seed {self.seed}, gradients: {self.use}"]
+        lines = [
+            f"# seed {self.seed}, gradients: {self.use}",
+            *[f"{x} = {y}" for x, y in self.numbers.items()],
+        ]
         for each in self.variables:
             form = "raises" if each.value is None else f"{each.dtype}{list(each.shape)}"
             if each.role:
@@ -148,7 +153,7 @@ class Builder(random.Random):
         array = self._elements(tuple(shape), dtype) if array is None else array
         array = array if scale == 1 else array * scale
         role = self.choice(["argument", "argument", "captured", "cell"])
-        return self._added(value=self._laid_out(np.asarray(array), dtype), role=role)
+        return self._added(value=self.laid_out(np.asarray(array), dtype), role=role)
 
     def step(self, ours, theirs="", rounds=False, tame=False):
         """Add a line. `theirs` is PyTorch's spelling if that differs, and None if it has none."""
@@ -189,7 +194,7 @@ class Builder(random.Random):
             array = np.where(numbers.random(shape) < share, numbers.choice(special, shape), array)
         return array
 
-    def _laid_out(self, array, dtype):
+    def laid_out(self, array, dtype):
         """A tensor of these elements that is dense, permuted, reversed, strided or broadcast in memory."""
         if not array.ndim or self.chance(0.6):
             return sh.tensor(array, dtype)

@@ -74,22 +74,29 @@ class Run:
     """The program with inputs of its own. Calling it gives every result, gradient and cell, by name."""
 
     def __init__(self, program, transform=lambda function: function, place=lambda x: x, shake=None):
-        self.program, self._shake = program, shake
+        self.program, self.numbers, self._shake = program, program.numbers, shake
         self._inputs = {each.name: self._input(each, place(each.value)) for each in program.inputs}
         self._arguments = [each.name for each in program.inputs if each.role == "argument"]
+        self._given = {name: self._inputs.pop(name) for name in self._arguments}
         self._cells = {each.name: self._inputs[each.name] for each in program.inputs if each.role == "cell"}
         self._weights = {x.name: sh.tensor(weights(x), x.dtype) for x in program.results if x.is_float}
         self._leaves = [each.name for each in differentiated(program)]
         self._count = nn.Buffer(sh.tensor(0))
-        self.function = transform(lambda *arguments: self._body(arguments))
+        self.function = transform(lambda *arguments, **numbers: self._body(arguments, numbers))
+
+    def with_arguments(self, program, place):
+        """Take those of another program with the same lines."""
+        self.numbers = program.numbers
+        self._given = {x.name: self._input(x, place(x.value)) for x in program.inputs if x.role == "argument"}
+        return self
 
     def _input(self, variable, value):
-        tracked = variable in differentiated(self.program)
+        tracked = variable.name in [each.name for each in differentiated(self.program)]
         if variable.role == "cell":
             return nn.Parameter(value) if tracked else nn.Buffer(value)
         return wrap(value._data, value._signature, Record() if tracked else None)
 
-    def _body(self, arguments):
+    def _body(self, arguments, numbers):
         values = {**self._inputs, **dict(zip(self._arguments, arguments, strict=True))}
         for step in self.program.steps:
             operands = {each.name: values[each.name] for each in step.operands}
@@ -97,7 +104,7 @@ class Run:
                 operands = _Shaken(operands, self._shake, step.rounds)
             if step.theirs is None:
                 sh.seed(int(step.name[1:]))
-            value = eval(step.ours, {"sh": sh}, operands)
+            value = eval(step.ours, {"sh": sh, **numbers}, operands)
             values[step.name] = self._shake(value, not step.exact, step.rounds) if self._shake else value
         found = {each.name: values[each.name] for each in self.program.results}
         if self.program.use in ("inside", "update"):
@@ -109,8 +116,11 @@ class Run:
                 self._cells[name].assign(self._cells[name] - move * 0.5)
         return found
 
+    def _weight(self, name, result):
+        return self._weights[name]
+
     def _gradients(self, results, values):
-        terms = [(results[name] * weight).sum().to_dtype(sh.f32) for name, weight in self._weights.items()]
+        terms = [(results[x] * self._weight(x, results[x])).sum().to_dtype(sh.f32) for x in self._weights]
         loss = sum(terms, sh.tensor(0.0))
         if not loss.requires_grad:
             return {}
@@ -119,14 +129,14 @@ class Run:
 
     def __call__(self):
         try:
-            found = self.function(*[self._inputs[name] for name in self._arguments])
+            found = self.function(*self._given.values(), **self.numbers)
         except FAULTS as error:
             if all(step.value is not None for step in self.program.steps):
                 raise
             found = {"error": repr(error)}
         else:
             if self.program.use == "outside":
-                found |= self._gradients(found, self._inputs)
+                found |= self._gradients(found, self._inputs | self._given)
         if self.program.use == "update":
             found |= {name: cell.detach() for name, cell in {**self._cells, "count": self._count}.items()}
         return found

@@ -17,13 +17,13 @@ def kind(weight):
     return lambda function: KINDS.extend([function] * weight) or function
 
 
-def generate(seed):
+def generate(seed, kinds=KINDS):
     b = Builder(seed)
     program, length = b.program, b.choice([1, 2, 3, 4, 5, 6, 8, 12])
     while len(program.steps) < length and all(each.value is not None for each in program.variables):
         before = len(program.variables)
         try:
-            b.choice(KINDS)(b)
+            b.choice(kinds)(b)
         except (sh.ShapeError, sh.DTypeError):
             del program.variables[before:]
     used = {operand for step in program.steps for operand in step.operands}

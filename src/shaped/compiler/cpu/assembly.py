@@ -1,18 +1,20 @@
 """A schedule as an artifact: its routines compiled, and its stages written down as a table of words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from typing import TypeAlias
 
 from shaped.compiler import artifact
-from shaped.compiler.artifact import MOST_ADDRESSES, Artifact, Packing, Strided, Symbol
+from shaped.compiler.artifact import MOST_ADDRESSES, Artifact, Extent, Packing, Strided, Symbol
 from shaped.compiler.cpu.engine import compile_routines
 from shaped.compiler.cpu.schedule import Control, Part, Region, Schedule
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.kernels import HostCall, View
 from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.lowered import Lowered
-from shaped.core.sizes import smaller
+from shaped.core.size_formulas import formulas_source
+from shaped.core.size_scope import SizeScope
+from shaped.core.sizes import Size, at_most, larger, smaller
 from shaped.graph.nodes import Graph
 
 # Points of loop nests that take about as long as it takes to hand the interpreter to another thread and back.
@@ -22,7 +24,7 @@ BRIEF_POINTS = 1 << 22
 Places: TypeAlias = Mapping[Allocation | None, tuple[int, int]]
 
 
-def assemble(graph: Graph, lowered: Lowered, schedule: Schedule, threads: int) -> Artifact:
+def assemble(graph: Graph, lowered: Lowered, schedule: Schedule, threads: int, scope: SizeScope) -> Artifact:
     count = len(graph.inputs)
     passed = [view.buffer for view in (*lowered.sources[:count], *lowered.outputs)]
     others = [*[view.buffer for view in lowered.sources[count:]], *schedule.packed, None]
@@ -37,7 +39,12 @@ def assemble(graph: Graph, lowered: Lowered, schedule: Schedule, threads: int) -
 
     def strided(view: View) -> Strided:
         slot, start = places[view.buffer]
-        return Strided(slot, start + view.offset * view.buffer.dtype.bits // 8, view.shape, view.strides)
+        return Strided(
+            slot,
+            _extent(start + view.offset * (view.buffer.dtype.bits // 8)),
+            _extents(view.shape),
+            _extents(view.strides),
+        )
 
     def written(part: Part) -> artifact.Part:
         start = len(table.words)
@@ -54,17 +61,35 @@ def assemble(graph: Graph, lowered: Lowered, schedule: Schedule, threads: int) -
         packings.append(Packing(written(stage), places[source.buffer][0], layout, copy.bytes))
     stages = [each for each in schedule.parts if isinstance(each, Stage)]
     points = sum(kernel.nest.size for stage in stages for kernel in stage.kernels)
-    return Artifact(
-        tuple(table.words),
+    dynamic = {at: word[0] for at, word in enumerate(_extents(table.words)) if isinstance(word, tuple)}
+    made = Artifact(
+        tuple([0 if at in dynamic else word for at, word in enumerate(table.words)]),
         tuple(table.routines),
         tuple(parts),
         tuple(packings),
-        tuple([view.strides for view in lowered.outputs]),
+        tuple([_extents(view.strides) for view in lowered.outputs]),
         table.slots - places[None][0] - 1,
-        schedule.scratch_bytes,
+        _extent(schedule.scratch_bytes),
         threads if table.is_parallel else 1,
-        len(stages) == len(parts) and points <= BRIEF_POINTS,
+        len(stages) == len(parts) and at_most(points, BRIEF_POINTS),
     )
+    if not scope.inputs:
+        return made
+    return made._replace(
+        formulas=formulas_source(scope, list(scope.slots)),
+        size_count=len(scope.slots),
+        causes=scope.causes(),
+        patches=tuple(dynamic),
+        patch_sources=tuple(dynamic.values()),
+    )
+
+
+def _extent(size: int) -> Extent:
+    return (size.slot,) if isinstance(size, Size) else size
+
+
+def _extents(sizes: Iterable[int]) -> tuple[Extent, ...]:
+    return tuple(map(_extent, sizes))
 
 
 class _Table:
@@ -83,8 +108,8 @@ class _Table:
                 self._region(region, places, places[part.scratch])
             return
         start, threads = len(self.words), smaller(self._threads, part.tasks, part.most_threads)
-        self.is_parallel |= threads > 1
-        self.words += [0, part.tasks, max(1, threads)]
+        self.is_parallel |= not at_most(threads, 1)
+        self.words += [0, part.tasks, larger(1, threads)]
         for routine, addresses, step, length in part.calls:
             assert len(addresses) <= MOST_ADDRESSES
             self.routines.append((len(self.words), self._code[routine]))
@@ -102,8 +127,8 @@ class _Table:
         windows: list[int] = []
         for inner, (buffer, offset, per_turn) in region.windows.items():
             slot, base = outer[buffer]
-            places[inner] = (self.slots, 0) if per_turn else (slot, base + offset)
-            if per_turn:
+            places[inner] = (self.slots, 0) if per_turn != 0 else (slot, base + offset)
+            if per_turn != 0:
                 windows += [self.slots, slot, base + offset, per_turn]
                 self.slots += 1
         for stage in region.schedule.packings:

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import llvmlite.binding as llvm
 
 from shaped.compiler.artifact import Symbol
-from shaped.compiler.codegen.builder import BIT, I64, POINTER, Function, IRModule, IRValue
+from shaped.compiler.codegen.builder import BIT, I64, POINTER, SIZES, Function, IRModule, IRValue
 from shaped.compiler.cpu.machine import Machine, host, target_machine
 
 # Lines of IR that LLVM compiles in about half a second.
@@ -18,7 +18,7 @@ _CANARY = "@canary = constant ptr @Py_IncRef\ndeclare void @Py_IncRef(ptr)"
 
 
 class Routine(Protocol):
-    """A hashable description of a native function `(addresses, begin, end) -> fault`.
+    """A hashable description of a native function `(addresses, begin, end, sizes) -> fault`.
 
     It does units `begin` to `end` of its `grid`, which are independent. `addresses` points to one address
     for each of its accesses.
@@ -52,6 +52,7 @@ def module_of(routines: Iterable[Routine], machine: Machine) -> IRModule:
     for number, routine in enumerate(routines):
         code = module.function(f"routine{number}", I64, [POINTER, I64, I64])
         table, begin, end = code.parameters
+        code.parameters.append(SIZES)
         addresses = [code.load(POINTER, code.offset(table, "ptr", each)) for each in range(routine.accesses)]
         fault = routine.emit(code, addresses, begin, end)
         assert fault.type == BIT

@@ -9,10 +9,12 @@ import math
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.passes.splitting import split
-from shaped.core.sizes import typical
+from shaped.core.sizes import divides, is_dynamic, typical
 
 # Partial sums pass between cores in place of the operands, if those have this many elements for each.
 READ_PER_PARTIAL_SUM = 2
+# A shorter dynamic loop would leave too large a share over.
+SHORTEST_UNEVEN = 128
 
 
 def split_by_owner(kernel: LoopKernel, threads: int, shares: dict[Allocation, int]) -> list[LoopKernel]:
@@ -21,7 +23,10 @@ def split_by_owner(kernel: LoopKernel, threads: int, shares: dict[Allocation, in
     results = typical(math.prod(kernel.nest.extents[: kernel.kept]))
     most = min(threads, sum(typical(buffer.size) for buffer in owned) // (READ_PER_PARTIAL_SUM * results))
     parts = max([count for count in range(2, most + 1) if not threads % count], default=1)
-    if parts == 1:
+    extent = kernel.nest.extents[kernel.kept] if owned else 1
+    if parts == 1 or (
+        not divides(parts, extent) and is_dynamic(extent) and typical(extent) < SHORTEST_UNEVEN
+    ):
         return [kernel]
     for buffer, stride in owned.items():
         shares.setdefault(buffer, stride)

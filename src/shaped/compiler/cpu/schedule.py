@@ -15,6 +15,7 @@ from shaped.compiler.ir.kernels import Action, HostCall, View
 from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.lowered import Lowered, lower
 from shaped.compiler.memory import plan_arena, plan_owned_arena
+from shaped.core.sizes import larger
 from shaped.dtypes import u8
 from shaped.graph.nodes import Graph, Node
 from shaped.transforms.branches import COND, WHILE
@@ -132,7 +133,9 @@ def _control(call: HostCall, threads: int) -> Control | None:
         return None
     if any(isinstance(part, HostCall) for region in regions for part in region.schedule.parts):
         return None
-    return Control(call, regions, Allocation(u8, max(region.schedule.scratch_bytes for region in regions)))
+    return Control(
+        call, regions, Allocation(u8, larger(*[region.schedule.scratch_bytes for region in regions]))
+    )
 
 
 class _Bound(NamedTuple):

@@ -15,6 +15,7 @@ from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded
 from shaped.core.op import Op
 from shaped.core.sizes import typical
 from shaped.core.spans import counted, whole
+from shaped.core.traced_size import SIZE
 from shaped.dtypes import i64
 from shaped.functional.arithmetic import ADD
 from shaped.graph.nodes import Literal, Node
@@ -39,7 +40,17 @@ _VIEWS: dict[Op, Callable[..., Nest | None]] = {
     ops.SLICE: views.sliced,
     ops.WINDOWS: views.windowed,
 }
-_STRUCTURAL = {*_VIEWS, *reductions.COMBINERS, ops.PLACE, ops.CONCAT, ops.IOTA, CONTRACT, GATHER, SCATTER}
+_STRUCTURAL = {
+    *_VIEWS,
+    *reductions.COMBINERS,
+    ops.PLACE,
+    ops.CONCAT,
+    SIZE,
+    ops.IOTA,
+    CONTRACT,
+    GATHER,
+    SCATTER,
+}
 
 
 def runs_on_host(node: Node, scans: bool = False) -> bool:
@@ -110,7 +121,7 @@ class Lowering:
                 )
             if node.op in _VIEWS and node.inputs[0].signature.size == node.signature.size:
                 self._users[node.inputs[0]] += self._users[node] - 1
-        return {node for node in needed if not isinstance(node, Literal)}
+        return {node for node in needed if not isinstance(node, Literal) and node.op is not SIZE}
 
     def _is_worth_storing(self, node: Node, value: Nest) -> bool:
         if len(value.steps) > LONGEST_LAZY:
@@ -148,6 +159,9 @@ class Lowering:
             return out.viewed(_VIEWS[op], values[0], shapes[0], *node.params)
         if op is ops.IOTA:
             return Nest(signature.shape, (Step(Position(), i64, strides=(1,)),))
+        if op is SIZE:
+            size = Nest((1,), (Step(Position(), i64, offset=node.params[0], strides=(0,)),))
+            return reductions.converted(size, signature.dtype)
         if op is GATHER:
             return indexing.gather(out, node, *values)
         if op is SCATTER:

@@ -38,10 +38,10 @@ def reduce(out: Emitter, node: Node, value: Nest) -> Nest:
         return value
     order = (*[axis for axis in range(len(shape)) if axis not in axes], *axes)
     wide = accumulator(result.dtype)
-    operand = _cast(out.viewed(views.permuted, value, shape, order), wide)
+    operand = converted(out.viewed(views.permuted, value, shape, order), wide)
     step = Step(Reduce(COMBINERS[node.op]), wide)
     nest, kept = _reducing(out, [operand], tuple([shape[axis] for axis in order]), step, result.size)
-    return out.stored(_cast(nest, result.dtype), nest.memory_order(range(kept)), len(nest.extents) - kept)
+    return out.stored(converted(nest, result.dtype), nest.memory_order(range(kept)), len(nest.extents) - kept)
 
 
 def running_sum(out: Emitter, node: Node, value: Nest) -> Nest:
@@ -50,9 +50,9 @@ def running_sum(out: Emitter, node: Node, value: Nest) -> Nest:
         return value
     source, target = out.as_array(value, shape), dense_view(dtype, shape, axis_order(value, shape))
     load, store = loaded(source).steps[0], loaded(target).steps[0]
-    terms = _cast(Nest(shape, (load,)), accumulator(dtype)).steps
+    terms = converted(Nest(shape, (load,)), accumulator(dtype)).steps
     total = Step(Reduce("add", running=True), accumulator(dtype), (len(terms) - 1,))
-    steps = _cast(Nest(shape, (*terms, total)), dtype).steps
+    steps = converted(Nest(shape, (*terms, total)), dtype).steps
     nest = Nest(shape, (*steps, store._replace(instruction=Store(), operands=(len(steps) - 1,))))
     out.kernel(nest.reordered(sorted(range(len(shape)), key=lambda each: each == axis)), reduced=1)
     return loaded(target)
@@ -104,9 +104,9 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
         nest, kept, innermost = product(copies, in_pairs=True)
     elif wide is not result.dtype:
         nest, kept, innermost = product(
-            [_cast(x, wide) if innermost is None else out.once(_widened, x) for x in values]
+            [converted(x, wide) if innermost is None else out.once(_widened, x) for x in values]
         )
-    return _stored_product(out, _cast(nest, result.dtype), kept, innermost)
+    return _stored_product(out, converted(nest, result.dtype), kept, innermost)
 
 
 def _stored_product(out: Emitter, nest: Nest, kept: int, innermost: int | None) -> Nest:
@@ -130,7 +130,7 @@ def _stored_product(out: Emitter, nest: Nest, kept: int, innermost: int | None) 
 
 
 def _widened(out: Emitter, value: Nest) -> Nest:
-    return out.in_memory(_cast(value, accumulator(value.steps[-1].dtype)))
+    return out.in_memory(converted(value, accumulator(value.steps[-1].dtype)))
 
 
 def _with_small_operands_along(out: Emitter, nest: Nest, innermost: int) -> Nest:
@@ -162,7 +162,7 @@ def _reducing(
     return nest, cuts(nest.extents).index(length)
 
 
-def _cast(nest: Nest, dtype: type[DType]) -> Nest:
+def converted(nest: Nest, dtype: type[DType]) -> Nest:
     if nest.steps[-1].dtype is dtype:
         return nest
     return Nest(nest.extents, (*nest.steps, Step(Apply(CAST, (dtype,)), dtype, (len(nest.steps) - 1,))))

@@ -89,7 +89,7 @@ class Patches(NamedTuple):
         axes = tuple(map(whole, self.shape))
         if sum(nest.size for _, nest in self.boxes) == self.size:
             return
-        if len(self.boxes) != 1 or any(taken.step != 1 for taken in self.boxes[0][0]):
+        if len(self.boxes) != 1 or not all(map(_has_known_borders, self.boxes[0][0], self.shape)):
             yield axes
             return
         inside = self.boxes[0][0]
@@ -98,6 +98,13 @@ class Patches(NamedTuple):
             if length(borders[0]) == length(borders[1]) == 1 and not is_dynamic(size):
                 borders = [range(0, size, size - 1)]
             yield from ((*inside[:axis], border, *axes[axis + 1 :]) for border in borders if border)
+
+
+def _has_known_borders(taken: range, size: int) -> bool:
+    """Whether what lies before and after is in one piece each, and is empty either always or never."""
+    return taken.step == 1 and all(
+        not is_dynamic(x) or at_most(1, x) for x in (taken.start, size - taken.stop)
+    )
 
 
 def _part_of(outer: range, positions: range) -> range:

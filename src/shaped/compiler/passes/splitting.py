@@ -11,6 +11,9 @@ from shaped.core.sizes import divisors, is_dynamic, larger, smaller, typical
 from shaped.dtypes import f32, f64
 from shaped.ops.elementwise import CAST
 
+# A short dynamic loop gets a part for each turn, if that makes at most this many times the parts that are wanted.
+MOST_EXCESS = 8
+
 
 def split_reductions(actions: Sequence[Action], count: Callable[[LoopKernel], int]) -> list[Action]:
     """Expects each reducing kernel to have one reduction, followed only by steps on its result."""
@@ -30,6 +33,8 @@ def _division(extent: int, wanted: int) -> tuple[int, int, int]:
         return parts, extent // parts, 0
     if not is_dynamic(extent):
         return near, *divmod(extent, near)
+    if typical(extent) <= MOST_EXCESS * near:
+        return extent, 1, 0
     if extent < 2:
         return 1, extent, 0
     # No kernel may be empty, so something is always left over.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from shaped.core.value import Value
 from shaped.jitted.guards import places
@@ -13,41 +15,60 @@ from shaped.jitted.guards.log import Read
 from shaped.jitted.guards.places import same
 from shaped.jitted.guards.watch import Watch
 
-if TYPE_CHECKING:
-    from shaped.jitted.guards.searches import Found
+
+def surviving_reads(watch: Watch, followed: Collection[int]) -> tuple[str | None, list[tuple[Any, Read]]]:
+    """Call it once nothing refers to the call's local objects. The trace itself checks the cells in `followed`.
+
+    It gives why running the traced ops again would not be the same as calling the function, or else the reads.
+    """
+    for key, each in watch.read.cells.items():
+        for name in () if key in followed else ("_signature", "_record"):
+            watch.log.note(places.ATTRIBUTE, each, name, f"the type of a {type(each).__name__}")
+    effect = watch.doubt or _filled_cache(watch)
+    if not effect and _effect(watch.log.survivors()):
+        gc.collect()  # What the call changed may be garbage that a cycle keeps.
+        effect = _effect(watch.log.survivors())
+    reads = [] if effect else [*watch.log.survivors(), *_searches(watch)]
+    # The watch is in a cycle, and would keep what it has seen until the next collection.
+    watch.log.clear()
+    watch.read.cells.clear()
+    return effect, reads
+
+
+class _Borrowed(weakref.ref[Any]):
+    """A holder that the guards do not keep alive."""
+
+    __slots__ = ()
 
 
 class Guards:
-    """Make it once nothing refers to the call's local objects. The trace itself checks the cells in `followed`.
+    """They do not keep the call's `arguments` alive, and may be asked only while those are."""
 
-    `effect` says why running the traced ops again would not be the same as calling the function, if it would not.
-    """
-
-    def __init__(self, watch: Watch, followed: Collection[int]) -> None:
+    def __init__(self, reads: Sequence[tuple[Any, Read]], arguments: Sequence[object] = ()) -> None:
         # It needs LLVM, which `import shaped` does not load.
         from shaped.jitted.guards.scan import Scan
+        from shaped.jitted.guards.searches import Found
 
-        for key, each in watch.read.cells.items():
-            for name in () if key in followed else ("_signature", "_record"):
-                watch.log.note(places.ATTRIBUTE, each, name, f"the type of a {type(each).__name__}")
-        self.effect = watch.doubt or _filled_cache(watch)
-        if not self.effect and _effect(watch.log.survivors()):
-            gc.collect()  # What the call changed may be garbage that a cycle keeps.
-            self.effect = _effect(watch.log.survivors())
-        reads = [] if self.effect else watch.log.survivors()
         self._seen = {id(each): each for each in _within(read.value for _, read in reads)}
         self._scanned: list[tuple[Any, Read]] = []
         self._probed: list[tuple[Any, Read]] = []
+        self._searches: list[Found] = []
+        borrowed = {id(each): _Borrowed(each) for each in arguments}
         for holder, read in reads:
-            (self._scanned if _is_scannable(holder, read) else self._probed).append((holder, read))
+            if read.place is places.SEARCHED:
+                root = borrowed.get(id(holder)) or partial(_lent, holder)
+                self._searches.append(Found(read.key, root, read.value))
+            else:
+                (self._scanned if _is_scannable(holder, read) else self._probed).append((holder, read))
         self._lock = threading.RLock()
-        self._searches = [] if self.effect else _searches(watch)
-        self._seen |= {id(part): part for each in self._searches for _, part in each.parts}
         self.records = {x._record for x in self._seen.values() if isinstance(x, Value) and x._record}
         self._scan = Scan(
             [(read.place.native or "", holder, read.key) for holder, read in self._scanned if read.place],
             [read.value for _, read in self._scanned],
+            borrowed,
         )
+        for pairs in (self._scanned, self._probed) if borrowed else ():
+            pairs[:] = [(borrowed.get(id(holder), holder), read) for holder, read in pairs]
         # If this gives nothing true, nothing has changed. It is as quick a test as there is.
         self.may_be_stale: Callable[[], object] = (
             self.change if self._probed or self._searches else self._scan.first_moved
@@ -62,17 +83,21 @@ class Guards:
             holder, read = self._scanned[number - 1]
             assert read.place is not None
             with self._lock:
-                present = read.place.read(holder, read.key)
+                present = read.place.read(_lent(holder), read.key)
                 if not same(present, read.value):
                     return f"{read.label} changed"
                 self._scan.expect(number - 1, present)
         for holder, read in self._probed:
-            if not _holds(holder, read):
+            if not _holds(_lent(holder), read):
                 return f"{read.label} changed"
         for each in self._searches:
             if not each.holds():
                 return "the layers or parameters of a module changed"
         return None
+
+
+def _lent(holder: object) -> object:
+    return holder() if type(holder) is _Borrowed else holder
 
 
 def _is_scannable(holder: object, read: Read) -> bool:
@@ -113,16 +138,15 @@ def _filled_cache(watch: Watch) -> str | None:
     return None
 
 
-def _searches(watch: Watch) -> list[Found]:
+def _searches(watch: Watch) -> list[tuple[Any, Read]]:
     """One for each module that outlives the call, and lies within no other."""
-    from shaped.jitted.guards.searches import Found
-
     found, covered = [], set[int]()
     for search, modules in watch.searches:
         for reference in modules:
             if (module := reference()) is not None and id(module) not in covered:
-                found.append(Found(search, module))
-                covered.update(id(part) for _, part in found[-1].parts)
+                parts = places.SEARCHED.read(module, search)
+                found.append((module, Read(places.SEARCHED, search, parts, "", "")))
+                covered.update([id(module), *[id(part) for _, part in parts]])
     return found
 
 

@@ -63,6 +63,9 @@ class Log:
             )
         return read.value
 
+    def clear(self) -> None:
+        self._notes.clear()
+
     def has(self, place: Place, holder: object, key: object) -> bool:
         notes = self._notes.get(id(holder))
         return notes is not None and notes.holder is holder and (id(place), key) in notes.reads

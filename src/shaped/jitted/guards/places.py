@@ -102,3 +102,5 @@ PICKED = Place(lambda owner, key: key[0][key[1]].tobytes())
 # The key is the positional arguments, and the others as pairs.
 CALLED = Place(lambda function, key: function(*key[0], **dict(key[1])))
 CONTEXT = Place(lambda variable, _: variable.get(ABSENT))
+# The key is a search of a module. What it finds first is the module itself.
+SEARCHED = Place(lambda module, search: tuple(search(module)[0][1:]))

@@ -1,7 +1,7 @@
 """Looks at the watched places in native code. In Python that would take longer than a small model's step."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -27,12 +27,19 @@ _API = (
 class Scan:
     """`first_moved()` is the number, from 1, of the first place whose object is not the expected one, or 0.
 
-    Each place is the name of its reader, a holder and a key.
+    Each place is the name of its reader, a holder and a key. It keeps them alive, but for the holders whose
+    ids are `borrowed`.
     """
 
-    def __init__(self, places: Sequence[tuple[str, object, Any]], expected: Sequence[object]) -> None:
+    def __init__(
+        self,
+        places: Sequence[tuple[str, object, Any]],
+        expected: Sequence[object],
+        borrowed: Collection[int] = (),
+    ) -> None:
         self._readers = [reader for reader, _, _ in places]
-        self._places, self.expected = places, list(expected)
+        self._kept = [(None if id(holder) in borrowed else holder, key) for _, holder, key in places]
+        self.expected = list(expected)
         self._table = (ctypes.c_int64 * (1 + ROW * len(places)))(len(places))
         for number, (reader, holder, key) in enumerate(places):
             row = [_address(reader), id(holder), key if reader == "item" else id(key)]

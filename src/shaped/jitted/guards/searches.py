@@ -17,16 +17,15 @@ Search: TypeAlias = Callable[[Any], tuple[Sequence[tuple[str, object]], Iterable
 
 
 class Found:
-    def __init__(self, search: Search, root: object) -> None:
-        self._search, self._root = search, root
-        self.parts, looked = search(root)
-        self._watch(looked)
+    def __init__(self, search: Search, root: Callable[[], object], parts: tuple[object, ...]) -> None:
+        self._search, self._root, self._parts = search, root, parts
+        self._watch(search(root())[1])
 
     def holds(self) -> bool:
         if self._is_complete and not self._scan.first_moved():
             return True
-        parts, looked = self._search(self._root)
-        if not places.same(tuple(parts), tuple(self.parts)):
+        parts, looked = self._search(self._root())
+        if not places.same(tuple(parts[1:]), self._parts):
             return False
         self._watch(looked)
         return True

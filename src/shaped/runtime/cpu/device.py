@@ -3,6 +3,6 @@
 from shaped.runtime.cpu import arrays
 from shaped.runtime.cpu.executable import Executable
 
-HAS_LOOPS = True
+HAS_LOOPS = HAS_DYNAMIC_SIZES = True
 
 build, allocator, is_ready = Executable, arrays.allocator, arrays.is_ready

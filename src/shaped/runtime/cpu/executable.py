@@ -7,24 +7,28 @@ import time
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shaped.compiler.artifact import Artifact, Part, Source, Strided
+from shaped.compiler.artifact import Artifact, Extent, Part, Source, Strided
 from shaped.core.device import Array, numpy_dtype
 from shaped.core.modes import compiling, setting
+from shaped.core.size_formulas import formulas_of
+from shaped.core.size_scope import SizeScope, evaluate
+from shaped.core.sizes import Size
 from shaped.core.threads import get_num_threads
 from shaped.graph.interpreter import run_node
 from shaped.graph.nodes import Graph
+from shaped.graph.resizing import resized_call, with_sizes
 from shaped.graph.structured import Structured
 from shaped.runtime.cpu import pool
 from shaped.runtime.cpu.arrays import aligned_bytes
 from shaped.runtime.cpu.linking import link
 from shaped.runtime.cpu.packed import copies_of
 from shaped.runtime.cpu.stored import artifact_for
-from shaped.runtime.interface import Launch, Timing
+from shaped.runtime.interface import Launch, Layout, Timing
 
 if TYPE_CHECKING:
     from shaped.compiler.cpu.schedule import Schedule
@@ -42,32 +46,53 @@ _idle_arenas: list[Array] = []
 class Executable:
     """See `shaped.runtime.interface.Executable`."""
 
-    def __init__(self, graph: Graph, sources: Sequence[Source]) -> None:
-        self._graph, self._sources, self._threads = graph, sources, get_num_threads()
-        self.artifact = artifact = artifact_for(graph, sources, self._threads, self._compiled)
+    def __init__(self, graph: Graph, sources: Sequence[Source], scope: SizeScope) -> None:
+        self._graph, self._sources, self._scope, self._threads = graph, sources, scope, get_num_threads()
+        self.artifact = artifact = artifact_for(graph, sources, scope, self._threads, self._compiled)
         self._engines = {symbol.code: link(symbol.code) for _, symbol in artifact.routines}
-        self._table = np.array(artifact.table, np.int64)
+        self._table = np.array((0,) * artifact.size_count + artifact.table, np.int64)
         for position, symbol in artifact.routines:
-            self._table[position] = self._engines[symbol.code].get_function_address(symbol.name)
+            self._table[artifact.size_count + position] = self._engines[symbol.code].get_function_address(
+                symbol.name
+            )
+        self._formulas = formulas_of(artifact.formulas) if artifact.formulas else None
+        self._patches = np.array(artifact.patches, np.intp) + artifact.size_count
+        self._patch_sources = np.array(artifact.patch_sources, np.intp)
         self._arena_slot = len(graph.inputs) + len(graph.outputs)
-        self.output_strides, self.scratch_bytes = artifact.output_strides, artifact.scratch_bytes
         self.packs = bool(artifact.packings)
 
-    def _planned(self) -> tuple[Lowered, Schedule]:
+    def layout(self, inputs: Sequence[int]) -> Layout | str:
+        artifact, table = self.artifact, self._table
+        sizes = self._formulas(inputs) if self._formulas else ()
+        if isinstance(sizes, int):
+            return artifact.causes[sizes]
+        if sizes:
+            table = table.copy()
+            table[: len(sizes)] = sizes
+            table[self._patches] = table[self._patch_sources]
+        strides = [_numbers(each, sizes) for each in artifact.output_strides]
+        return Layout(inputs, table, _numbers([artifact.scratch_bytes], sizes)[0], strides)
+
+    def _planned(self) -> tuple[Graph, Lowered, Schedule, SizeScope]:
         # An artifact from the cache needs none of the compiler, which takes a while to import.
         from shaped.compiler.cpu.schedule import planned
 
-        return planned(self._graph, self._sources, self._threads)
+        # Planning adds to a scope, so each plan has its own.
+        graph, sources, scope = self._graph, tuple(self._sources), self._scope.fresh()
+        if scope.inputs:
+            graph, sources = with_sizes((graph, sources), lambda size: Size.of(scope, size.polynomial))
+        return graph, *planned(graph, sources, self._threads), scope
 
     def _compiled(self) -> Artifact:
         from shaped.compiler.cpu.assembly import assemble
 
-        return assemble(self._graph, *self._planned(), self._threads)
+        graph, lowered, schedule, scope = self._planned()
+        return assemble(graph, lowered, schedule, self._threads, scope)
 
     @cached_property
     def schedule(self) -> Schedule:
         """Planned again, for reports."""
-        return self._planned()[1]
+        return self._planned()[2]
 
     @property
     def actions(self) -> list[Action]:
@@ -81,25 +106,31 @@ class Executable:
             first, *others = run
             parts.append(self._part(first._replace(end=others[-1].end) if others else first, bases))
         run_all = parts[0] if len(parts) == 1 else partial(_in_turn, parts)
-        size, idle = self.artifact.scratch_bytes, _idle_arenas
-        is_kept = size <= LARGEST_KEPT_ARENA
+        idle = _idle_arenas
 
-        def launch(*passed: Array) -> bool:
+        def launch(layout: Layout, *passed: Array) -> bool:
+            _, table, size, _ = layout
+            is_kept = size <= LARGEST_KEPT_ARENA
             try:
                 arena = idle.pop() if is_kept else aligned_bytes(size)
             except IndexError:
                 arena = aligned_bytes(size)
             if len(arena) < size:
                 arena = aligned_bytes(size)
-            failed = run_all((*passed, arena))
+            failed = run_all((*passed, arena, table, layout))
             if is_kept:
                 idle.append(arena)
             return failed
 
-        return launch
+        # Its code must outlive it, also if another thread meanwhile gives the program another executable.
+        vars(launch)["executable"] = self
+        return launch if self._formulas else partial(launch, cast(Layout, self.layout(())))
 
-    def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
-        bases, passed = self._bases(bound), (*passed, aligned_bytes(self.artifact.scratch_bytes))
+    def profile(self, layout: Layout, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
+        bases, passed = (
+            self._bases(bound),
+            (*passed, aligned_bytes(layout.scratch_bytes), layout.table, layout),
+        )
         launches = [self._part(part, bases) for part in self.artifact.parts]
         seconds = np.zeros((PROFILE_RUNS, len(launches)))
         for run in range(PROFILE_RUNS):
@@ -119,30 +150,37 @@ class Executable:
             if layout not in copies:
                 copy = aligned_bytes(size)
                 slots = [*bases, *[copy.ctypes.data] * len(self.artifact.packings), 0]
-                self._part(part, slots)((copy,) * first)
-                copies[layout] = copy
+                self._part(part, slots)((*[copy] * first, self._table))
+                copies.setdefault(layout, copy)
             packed.append(copies[layout].ctypes.data)
         return [*bases, *packed, 0]
 
     def _part(self, part: Part, bases: Sequence[int]) -> partial[bool]:
         if part.node >= 0:
             return partial(self._host_call, part, bases)
-        artifact, table = self.artifact, self._table.ctypes.data
+        artifact = self.artifact
         words = [
             pool.pool_of(artifact.threads) if artifact.threads > 1 else 0,
-            *(table + 8 * part.start, table + 8 * part.end),
+            *(artifact.size_count + part.start, artifact.size_count + part.end),
             *(self._arena_slot + 1, len(bases), artifact.windows, *bases),
         ]
         context = ctypes.cast((ctypes.c_int64 * len(words))(*words), ctypes.c_void_p)
         return partial(pool.runner(artifact.is_brief), context)
 
     def _host_call(self, part: Part, bases: Sequence[int], passed: tuple[Array, ...]) -> bool:
-        node = self._graph.nodes[part.node]
+        *arrays, table, layout = passed
+        node, sizes = self._graph.nodes[part.node], table[: self.artifact.size_count].tolist()
+        if self._formulas:
+            values = dict(zip(self._scope.inputs, layout.inputs, strict=True))
+            node = resized_call(node, lambda size: evaluate(size.polynomial, values))
 
         def array(place: Strided, dtype: np.dtype[Any]) -> NDArray[Any]:
             slot = place.slot
-            base = passed[slot].ctypes.data if slot < len(passed) else bases[slot - len(passed)]
-            return _array(base + place.offset, place, dtype)
+            base = arrays[slot].ctypes.data if slot < len(arrays) else bases[slot - len(arrays)]
+            (offset,), shape, strides = (
+                _numbers(x, sizes) for x in ([place.offset], place.shape, place.strides)
+            )
+            return _array(base + offset, shape, strides, dtype)
 
         # The kernel may keep its arguments, and these are about to be overwritten.
         inputs = [
@@ -161,11 +199,14 @@ def _in_turn(parts: Sequence[partial[bool]], passed: tuple[Array, ...]) -> bool:
     return any(part(passed) for part in parts)
 
 
-def _array(address: int, place: Strided, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if 0 in place.shape:
-        return np.empty(place.shape, dtype)
+def _numbers(extents: Sequence[Extent], sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple([each if isinstance(each, int) else sizes[each[0]] for each in extents])
+
+
+def _array(address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if 0 in shape:
+        return np.empty(shape, dtype)
     first = np.ctypeslib.as_array((ctypes.c_uint8 * dtype.itemsize).from_address(address)).view(
         f"u{dtype.itemsize}"
     )
-    strides = [stride * dtype.itemsize for stride in place.strides]
-    return np.lib.stride_tricks.as_strided(first, place.shape, strides).view(dtype)
+    return np.lib.stride_tricks.as_strided(first, shape, [x * dtype.itemsize for x in strides]).view(dtype)

@@ -35,6 +35,7 @@ class Context(IntEnum):
     """Words of the argument of `run`, which it only reads.
 
     The first `PASSED` slots come with each call, the next `BOUND` from `BASES`, and `WINDOWS` more follow.
+    After the passed arrays comes the table, which starts with the dynamic sizes. `FIRST` and `END` count its words.
     """
 
     POOL = 0
@@ -90,7 +91,7 @@ def _task(code: Function) -> None:
     """Make the calls of one task of a stage."""
     stage, bases, task, thread = code.parameters
     addresses = code.reserve("i64", MOST_ADDRESSES)
-    end = _at(code, stage, code.load(I64, stage))
+    end, sizes = _at(code, stage, code.load(I64, stage)), code.load(POINTER, _at(code, bases, -1))
 
     def call(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
         entry, faults = carried
@@ -109,7 +110,7 @@ def _task(code: Function) -> None:
         code.each((0, count, 1), address)
         begin = code.binary("mul", task, step)
         stop = code.intrinsic("smin", code.binary("add", begin, length), grid)
-        fault = code.call(code.convert("inttoptr", function, POINTER), I64, addresses, begin, stop)
+        fault = code.call(code.convert("inttoptr", function, POINTER), I64, addresses, begin, stop, sizes)
         following = _at(code, entry, code.add(code.scale(count, 4), 5))
         return [following, code.binary("or", faults, fault)], code.compare("ult", following, end)
 
@@ -199,13 +200,18 @@ def _times(code: Function, count: IRValue, body: Callable[[Index], object]) -> N
 def _run(code: Function, items_offset: int, data_offset: int) -> None:
     """Run a table's stages until one reports a fault, and give whether one did."""
     context, arrays = code.parameters
-    pool, first, end = (code.load(POINTER, _at(code, context, word)) for word in range(Context.PASSED))
-    passed, bound, windows = _words(code, _at(code, context, Context.PASSED), 3)
-    bases = code.reserve_dynamically("i64", code.binary("add", code.binary("add", passed, bound), windows))
+    pool = code.load(POINTER, context)
+    first, end, passed, bound, windows = _words(code, _at(code, context, Context.FIRST), 5)
+    slots = code.binary("add", code.binary("add", passed, bound), windows)
+    # The table's address goes before the first slot.
+    bases = _at(code, code.reserve_dynamically("i64", code.binary("add", slots, 1)), 1)
+
+    def data(position: Index) -> IRValue:
+        array = code.load(POINTER, _at(code, code.offset(arrays, "i8", items_offset), position))
+        return code.load(POINTER, code.offset(array, "i8", data_offset))
 
     def locate(slot: Index) -> None:
-        array = code.load(POINTER, _at(code, code.offset(arrays, "i8", items_offset), slot))
-        code.store(code.load(POINTER, code.offset(array, "i8", data_offset)), _at(code, bases, slot))
+        code.store(data(slot), _at(code, bases, slot))
 
     def copy(slot: Index) -> None:
         address = code.load(I64, _at(code, context, code.add(slot, Context.BASES)))
@@ -213,7 +219,8 @@ def _run(code: Function, items_offset: int, data_offset: int) -> None:
 
     _times(code, passed, locate)
     _times(code, bound, copy)
-    code.finish(code.call("stages", I64, pool, first, end, bases))
+    code.store(table := data(passed), _at(code, bases, -1))
+    code.finish(code.call("stages", I64, pool, _at(code, table, first), _at(code, table, end), bases))
 
 
 def _stages(code: Function) -> None:

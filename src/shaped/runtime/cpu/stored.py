@@ -16,6 +16,10 @@ from shaped.compiler.cpu.machine import host
 from shaped.core.device import Device
 from shaped.core.op import Op
 from shaped.core.signature import Signature
+from shaped.core.size_formulas import formulas_of
+from shaped.core.size_scope import SizeScope
+from shaped.core.sizes import Size
+from shaped.core.spans import Span
 from shaped.graph.nodes import Graph
 from shaped.runtime.cache import folder, stored
 from shaped.runtime.cpu.linking import Engine, link
@@ -26,14 +30,23 @@ class _Unrepeatable(Exception):
 
 
 def artifact_for(
-    graph: Graph, sources: Sequence[Source], threads: int, make: Callable[[], Artifact]
+    graph: Graph, sources: Sequence[Source], scope: SizeScope, threads: int, make: Callable[[], Artifact]
 ) -> Artifact:
+    """One whose guards the scope's present values pass."""
+    values, typical = ([each[x] for x in scope.inputs] for each in (scope.values, scope.typical))
     try:
-        description = folder() and _text((graph, tuple(sources), threads))
+        description = folder() and _text((graph, tuple(sources), threads, *typical))
     except _Unrepeatable:
         description = None
     if not description:
         return make()
+    found = _stored_artifact(description, make)
+    if found.formulas and isinstance(formulas_of(found.formulas)(values), int):
+        return _stored_artifact(f"{description} at {values}", make)
+    return found
+
+
+def _stored_artifact(description: str, make: Callable[[], Artifact]) -> Artifact:
     made: list[Artifact] = []
 
     def serialised() -> bytes:
@@ -75,7 +88,7 @@ def _text(value: Any) -> str:
         if value.elementwise:  # Its kernel becomes part of the code.
             raise _Unrepeatable
         return "foreign"
-    if not isinstance(value, int | float | str | bytes | range | type | Op | Device | None):
+    if not isinstance(value, int | float | str | bytes | range | Size | Span | type | Op | Device | None):
         raise _Unrepeatable
     return repr(value)
 

@@ -22,9 +22,10 @@ from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.lowered import lower
 from shaped.compiler.memory import plan_arena
 from shaped.core.device import CPU, Array, numpy_dtype
+from shaped.core.size_scope import SizeScope
 from shaped.graph.interpreter import run_node
 from shaped.graph.nodes import Graph
-from shaped.runtime.interface import Launch, Timing
+from shaped.runtime.interface import Launch, Layout, Timing
 
 # A shorter program gains less from a graph than it loses by having to copy a product's arguments.
 SHORTEST_GRAPH = 6
@@ -51,7 +52,7 @@ class Executable:
 
     packs = False
 
-    def __init__(self, graph: Graph, sources: Sequence[Source]) -> None:
+    def __init__(self, graph: Graph, sources: Sequence[Source], scope: SizeScope) -> None:
         self.actions, views, outputs, _ = lower(graph, sources, backend)
         actions, self.output_strides = self.actions, [view.strides for view in outputs]
         self._passed = passed = [view.buffer for view in (*views[: len(graph.inputs)], *outputs)]
@@ -77,6 +78,9 @@ class Executable:
         self._fixed: tuple[int, tuple[int, ...]] | None = None
         self._graphs: dict[int, Any] = {}
 
+    def layout(self, inputs: Sequence[int]) -> Layout:
+        return Layout(inputs, np.empty(0), self.scratch_bytes, self.output_strides)
+
     def bind(self, arrays: Sequence[Array]) -> Launch:
         self._bound_on_host = _extents(self._bound, arrays)
         on_device = tuple([address_of(array) for array in arrays if not isinstance(array, np.ndarray)])
@@ -88,7 +92,7 @@ class Executable:
 
         return launch
 
-    def profile(self, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
+    def profile(self, layout: Layout, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
         with _stream_lock:
             return self._profile(bound, passed)
 
