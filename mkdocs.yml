@@ -11,6 +11,9 @@ nav:
   - API reference:
       - api/tensor.md
       - api/functions.md
+      - shaped.linalg: api/linalg.md
+      - shaped.fft: api/fft.md
+      - shaped.distributions: api/distributions.md
       - shaped.nn: api/nn.md
       - shaped.optim: api/optim.md
       - shaped.data: api/data.md

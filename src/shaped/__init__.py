@@ -9,7 +9,10 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from shaped import data as data
     from shaped import distributed as distributed
+    from shaped import distributions as distributions
+    from shaped import fft as fft
     from shaped import io as io
+    from shaped import linalg as linalg
     from shaped import nn as nn
     from shaped import optim as optim
     from shaped.api import *  # noqa: F403
@@ -39,4 +42,16 @@ else:
         import_module("shaped.editor.extension").unload(shell)
 
     def __dir__() -> list[str]:
-        return sorted([*__getattr__("__all__"), "data", "distributed", "io", "nn", "optim"])
+        return sorted(
+            [
+                *__getattr__("__all__"),
+                "data",
+                "distributed",
+                "distributions",
+                "fft",
+                "io",
+                "linalg",
+                "nn",
+                "optim",
+            ]
+        )

@@ -40,6 +40,7 @@ from shaped.errors import (
 from shaped.functional.custom import register_kernel, register_op
 from shaped.functional.exchange import from_dlpack
 from shaped.functional.generator import Generator, default_generator, seed
+from shaped.functional.tolerance import finfo
 from shaped.markers import Add, Div, Dyn, L, Mul, Shape, Sub
 from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
@@ -57,6 +58,7 @@ from shaped.functional.arithmetic import (
 )
 from shaped.functional.attention import scaled_dot_product_attention
 from shaped.functional.binary import apply_binary, apply_binaryf
+from shaped.functional.bits import bitwise_left_shift, bitwise_right_shift, bitcast
 from shaped.functional.classification import cross_entropy, binary_cross_entropy_with_logits, kl_div
 from shaped.functional.comparison import (
     eq, ne, gt, ge, lt, le, try_eq, try_ne, try_gt, try_ge, try_lt, try_le,
@@ -67,12 +69,17 @@ from shaped.functional.convolution import (
 from shaped.functional.creation import (
     tensor, zeros, ones, full, zeros_like, ones_like, full_like, arange, linspace, eye,
 )
+from shaped.functional.cumulative import cumprod, logcumsumexp
 from shaped.functional.exchange import to
+from shaped.functional.gating import logsigmoid, elu, mish, hardswish
+from shaped.functional.grids import meshgrid, grid_sample, pixel_shuffle, pixel_unshuffle
 from shaped.functional.indexing import select, gather, scatter, scatter_add, one_hot, embedding
 from shaped.functional.joining import concat, stack, split, chunk, unbind
 from shaped.functional.layout import (
     permute, transpose, broadcast_like, flip, roll, repeat, repeat_interleave, pad, tril, triu,
 )
+from shaped.functional.likelihood import nll_loss
+from shaped.functional.matrices import diagonal, diag, trace, outer, cross, norm, cdist
 from shaped.functional.normalization import (
     layer_norm, rms_norm, group_norm, batch_norm, standardize, normalize,
 )
@@ -83,6 +90,7 @@ from shaped.functional.pooling import (
     global_min_pool2d,
 )
 from shaped.functional.products import matmul, linear
+from shaped.functional.quantiles import median, quantile
 from shaped.functional.random import uniform, normal, randint, permutation, categorical, dropout
 from shaped.functional.reduction import (
     sum, prod, mean, max, min, argmax, argmin, any, all, cumsum, var, std, logsumexp,
@@ -92,9 +100,14 @@ from shaped.functional.resampling import interpolate
 from shaped.functional.reshaping import (
     reshape_like, try_reshape_like, flatten, unflatten, squeeze, unsqueeze, dynamic,
 )
+from shaped.functional.searching import searchsorted, isin, bincount, unique
+from shaped.functional.segments import index_add, segment_sum, segment_mean, segment_max, segment_softmax
 from shaped.functional.selection import where, masked_fill, clamp
 from shaped.functional.sorting import argsort, sort, topk
+from shaped.functional.special import log2, log10, logaddexp, lgamma, digamma
 from shaped.functional.subscripts import index, index_put, nonzero
+from shaped.functional.tolerance import isclose, allclose
+from shaped.functional.trigonometry import tan, asin, acos, atan, atan2, sinh, cosh, asinh, acosh, atanh
 from shaped.functional.unary import (
     abs, neg, sign, square, floor, ceil, round, trunc, sqrt, rsqrt, recip, exp, expm1, log, log1p, sin, cos,
     tanh, erf, sigmoid, isnan, isinf, isfinite, bitwise_not, nan_to_num, to_dtype, detach,
@@ -103,31 +116,36 @@ from shaped.functional.unary import (
 __all__ = [
     "Add", "DType", "DTypeError", "Device", "DeviceError", "Div", "Dyn", "FileFormatError", "Float",
     "Generator", "GradientError", "Gradients", "Integer", "Jitted", "L", "Mul", "Shape", "ShapeError",
-    "StateError", "Sub", "Tensor", "TensorType", "TraceError", "abs", "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d", "adaptive_max_pool2d", "adaptive_max_pool3d", "add", "add_scalar", "all", "any",
-    "apply_binary", "apply_binaryf", "arange", "argmax", "argmin", "argsort", "avg_pool1d", "avg_pool2d",
-    "avg_pool3d", "backward", "batch_norm", "bf16", "binary_cross_entropy_with_logits", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "boolean", "broadcast_like", "categorical", "ceil", "chunk",
-    "clamp", "concat", "cond", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-    "conv_transpose3d", "cos", "cross_entropy", "cumsum", "default_generator", "detach", "div", "dropout",
-    "dynamic", "einsum", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16", "f32", "f64",
-    "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "gather", "ge",
-    "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d", "grad",
-    "group_norm", "gt", "hessian", "huber_loss", "i16", "i32", "i64", "i8", "index", "index_put",
-    "interpolate", "isfinite", "isinf", "isnan", "jacobian", "jit", "jvp", "kl_div", "l1_loss", "layer_norm",
-    "le", "leaky_relu", "linear", "linspace", "log", "log1p", "log_softmax", "logsumexp", "lt", "mae_loss",
-    "masked_fill", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d", "maximum", "mean", "min",
-    "min_pool2d", "minimum", "mse_loss", "mul", "nan_to_num", "ne", "neg", "no_compile", "no_grad", "nonzero",
-    "normal", "normalize", "one_hot", "ones", "ones_like", "pad", "permutation", "permute", "pow", "powf",
-    "powi", "prelu", "prod", "randint", "rearrange", "recip", "recompute", "register_kernel", "register_op",
-    "relu", "rem", "repeat", "repeat_interleave", "reshape_like", "rms_norm", "rmse_loss", "roll", "round",
-    "rsqrt", "scaled_dot_product_attention", "scan", "scatter", "scatter_add", "seed", "select",
-    "set_num_threads", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
-    "split", "sqrt", "square", "squeeze", "stack", "standardize", "std", "sub", "sum", "tanh", "tensor", "to",
-    "to_dtype", "to_graphviz", "topk", "transpose", "tril", "triu", "trunc", "try_eq", "try_ge", "try_gt",
-    "try_le", "try_lt", "try_ne", "try_reshape_like", "typechecked", "u16", "u32", "u64", "u8", "unbind",
-    "unflatten", "uniform", "unsqueeze", "value_and_grad", "var", "vjp", "vmap", "where", "while_loop",
-    "zeros", "zeros_like",
+    "StateError", "Sub", "Tensor", "TensorType", "TraceError", "abs", "acos", "acosh", "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d", "adaptive_max_pool2d", "adaptive_max_pool3d", "add", "add_scalar", "all",
+    "allclose", "any", "apply_binary", "apply_binaryf", "arange", "argmax", "argmin", "argsort", "asin",
+    "asinh", "atan", "atan2", "atanh", "avg_pool1d", "avg_pool2d", "avg_pool3d", "backward", "batch_norm",
+    "bf16", "binary_cross_entropy_with_logits", "bincount", "bitcast", "bitwise_and", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "boolean", "broadcast_like",
+    "categorical", "cdist", "ceil", "chunk", "clamp", "concat", "cond", "conv1d", "conv2d", "conv3d",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cos", "cosh", "cross", "cross_entropy",
+    "cumprod", "cumsum", "default_generator", "detach", "diag", "diagonal", "digamma", "div", "dropout",
+    "dynamic", "einsum", "elu", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16", "f32",
+    "f64", "finfo", "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like",
+    "gather", "ge", "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d",
+    "grad", "grid_sample", "group_norm", "gt", "hardswish", "hessian", "huber_loss", "i16", "i32", "i64",
+    "i8", "index", "index_add", "index_put", "interpolate", "isclose", "isfinite", "isin", "isinf", "isnan",
+    "jacobian", "jit", "jvp", "kl_div", "l1_loss", "layer_norm", "le", "leaky_relu", "lgamma", "linear",
+    "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logcumsumexp", "logsigmoid",
+    "logsumexp", "lt", "mae_loss", "masked_fill", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d",
+    "maximum", "mean", "median", "meshgrid", "min", "min_pool2d", "minimum", "mish", "mse_loss", "mul",
+    "nan_to_num", "ne", "neg", "nll_loss", "no_compile", "no_grad", "nonzero", "norm", "normal", "normalize",
+    "one_hot", "ones", "ones_like", "outer", "pad", "permutation", "permute", "pixel_shuffle",
+    "pixel_unshuffle", "pow", "powf", "powi", "prelu", "prod", "quantile", "randint", "rearrange", "recip",
+    "recompute", "register_kernel", "register_op", "relu", "rem", "repeat", "repeat_interleave",
+    "reshape_like", "rms_norm", "rmse_loss", "roll", "round", "rsqrt", "scaled_dot_product_attention", "scan",
+    "scatter", "scatter_add", "searchsorted", "seed", "segment_max", "segment_mean", "segment_softmax",
+    "segment_sum", "select", "set_num_threads", "sigmoid", "sign", "silu", "sin", "sinh", "smooth_l1_loss",
+    "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "standardize", "std", "sub",
+    "sum", "tan", "tanh", "tensor", "to", "to_dtype", "to_graphviz", "topk", "trace", "transpose", "tril",
+    "triu", "trunc", "try_eq", "try_ge", "try_gt", "try_le", "try_lt", "try_ne", "try_reshape_like",
+    "typechecked", "u16", "u32", "u64", "u8", "unbind", "unflatten", "uniform", "unique", "unsqueeze",
+    "value_and_grad", "var", "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
 ]
 # fmt: on
 # End of the generated part.

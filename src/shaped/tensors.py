@@ -21,28 +21,40 @@ from shaped.functional import (
     arithmetic,
     attention,
     binary,
+    bits,
     classification,
     comparison,
     convolution,
     creation,
+    cumulative,
     exchange,
+    gating,
+    grids,
     indexing,
     joining,
     layout,
+    likelihood,
+    matrices,
     normalization,
     notation,
     pooling,
     printing,
     products,
+    quantiles,
     random,
     reduction,
     regression,
     resampling,
     reshaping,
+    searching,
+    segments,
     selection,
     sorting,
+    special,
     spelled,
     subscripts,
+    tolerance,
+    trigonometry,
     unary,
 )
 from shaped.functional.annotations import DT, Dims, TensorOf
@@ -216,6 +228,12 @@ class Tensor(Value, Generic[DT, *Dims]):
     def __rxor__(self, other: float) -> Tensor[DT, *Dims]:
         return arithmetic.bitwise_xor(other, self)
 
+    def __rlshift__(self, other: float) -> Tensor[DT, *Dims]:
+        return bits.bitwise_left_shift(other, self)
+
+    def __rrshift__(self, other: float) -> Tensor[DT, *Dims]:
+        return bits.bitwise_right_shift(other, self)
+
     def __pos__(self) -> Tensor[DT, *Dims]:
         return self._snapshot()
 
@@ -272,6 +290,8 @@ class Tensor(Value, Generic[DT, *Dims]):
     __and__ = arithmetic.bitwise_and
     __or__ = arithmetic.bitwise_or
     __xor__ = arithmetic.bitwise_xor
+    __lshift__ = bits.bitwise_left_shift
+    __rshift__ = bits.bitwise_right_shift
     __gt__ = comparison.gt
     __ge__ = comparison.ge
     __lt__ = comparison.lt
@@ -307,6 +327,9 @@ class Tensor(Value, Generic[DT, *Dims]):
     scaled_dot_product_attention = attention.scaled_dot_product_attention
     apply_binary = binary.apply_binary
     apply_binaryf = binary.apply_binaryf
+    bitwise_left_shift = bits.bitwise_left_shift
+    bitwise_right_shift = bits.bitwise_right_shift
+    bitcast = bits.bitcast
     cross_entropy = classification.cross_entropy
     binary_cross_entropy_with_logits = classification.binary_cross_entropy_with_logits
     kl_div = classification.kl_div
@@ -331,7 +354,16 @@ class Tensor(Value, Generic[DT, *Dims]):
     zeros_like = creation.zeros_like
     ones_like = creation.ones_like
     full_like = creation.full_like
+    cumprod = cumulative.cumprod
+    logcumsumexp = cumulative.logcumsumexp
     to = exchange.to
+    logsigmoid = gating.logsigmoid
+    elu = gating.elu
+    mish = gating.mish
+    hardswish = gating.hardswish
+    grid_sample = grids.grid_sample
+    pixel_shuffle = grids.pixel_shuffle
+    pixel_unshuffle = grids.pixel_unshuffle
     select = indexing.select
     gather = indexing.gather
     scatter = indexing.scatter
@@ -351,6 +383,14 @@ class Tensor(Value, Generic[DT, *Dims]):
     pad = layout.pad
     tril = layout.tril
     triu = layout.triu
+    nll_loss = likelihood.nll_loss
+    diagonal = matrices.diagonal
+    diag = matrices.diag
+    trace = matrices.trace
+    outer = matrices.outer
+    cross = matrices.cross
+    norm = matrices.norm
+    cdist = matrices.cdist
     layer_norm = normalization.layer_norm
     rms_norm = normalization.rms_norm
     group_norm = normalization.group_norm
@@ -374,6 +414,8 @@ class Tensor(Value, Generic[DT, *Dims]):
     global_min_pool2d = pooling.global_min_pool2d
     matmul = products.matmul
     linear = products.linear
+    median = quantiles.median
+    quantile = quantiles.quantile
     categorical = random.categorical
     dropout = random.dropout
     sum = reduction.sum
@@ -403,15 +445,41 @@ class Tensor(Value, Generic[DT, *Dims]):
     squeeze = reshaping.squeeze
     unsqueeze = reshaping.unsqueeze
     dynamic = reshaping.dynamic
+    searchsorted = searching.searchsorted
+    isin = searching.isin
+    bincount = searching.bincount
+    unique = searching.unique
+    index_add = segments.index_add
+    segment_sum = segments.segment_sum
+    segment_mean = segments.segment_mean
+    segment_max = segments.segment_max
+    segment_softmax = segments.segment_softmax
     where = selection.where
     masked_fill = selection.masked_fill
     clamp = selection.clamp
     argsort = sorting.argsort
     sort = sorting.sort
     topk = sorting.topk
+    log2 = special.log2
+    log10 = special.log10
+    logaddexp = special.logaddexp
+    lgamma = special.lgamma
+    digamma = special.digamma
     index = subscripts.index
     index_put = subscripts.index_put
     nonzero = subscripts.nonzero
+    isclose = tolerance.isclose
+    allclose = tolerance.allclose
+    tan = trigonometry.tan
+    asin = trigonometry.asin
+    acos = trigonometry.acos
+    atan = trigonometry.atan
+    atan2 = trigonometry.atan2
+    sinh = trigonometry.sinh
+    cosh = trigonometry.cosh
+    asinh = trigonometry.asinh
+    acosh = trigonometry.acosh
+    atanh = trigonometry.atanh
     abs = unary.abs
     neg = unary.neg
     sign = unary.sign

@@ -112,12 +112,59 @@ def pad(x, widths, mode="constant", value=None):
     return x.pad(widths, mode, value or 0)
 
 
+def renamed(op, **names):
+    """An op whose parameters differ from PyTorch's in name alone."""
+    names = {"dim": "axis", "keepdim": "keepdims", **names}
+    return lambda *args, **options: op(*args, **{names.get(key, key): each for key, each in options.items()})
+
+
+def searchsorted(x, values, right=False, side=None, out_int32=False, sorter=None):
+    refuse(out_int32, sorter)
+    return x.searchsorted(values, right=right or side == "right")
+
+
+def unique(x, sorted=True, dim=None, **options):
+    refuse(not sorted, not x.size)
+    return x.unique(axis=dim, **options)
+
+
+def pinv(x, rtol=None):
+    refuse(isinstance(rtol, sh.Tensor))
+    return sh.linalg.pinv(x, rtol=rtol)
+
+
+def solve_triangular(a, b, left=True, **options):
+    refuse(not left)
+    return sh.linalg.solve_triangular(a, b, **options)
+
+
+def of_real(op):
+    """PyTorch's samples are real, and its complex transforms take them so."""
+    return lambda x, *args, **options: op(sh.stack([x, x.zeros_like()], -1), *args, **options)
+
+
+def stft(x, *args, onesided=None, return_complex=None, **options):
+    refuse(onesided is False)
+    return sh.fft.stft(x, *args, **options)
+
+
+# What of an op's results is the same whichever signs it gives its vectors, or is defined by both libraries.
+COMPARED = {
+    "linalg.eigh": lambda values, vectors: [values, vectors.abs()],
+    "linalg.svd": lambda u, s, vh: [u[..., : s.shape[-1]].abs(), s, vh[..., : s.shape[-1], :].abs()],
+    "linalg.lstsq": lambda solution, *_: [solution],
+}
+
 SAME = """abs neg sign square floor ceil round trunc sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid
 isnan isinf isfinite bitwise_not bitwise_and bitwise_or bitwise_xor mul fmod pow minimum maximum eq ne gt ge
+tan asin acos atan atan2 sinh cosh asinh acosh atanh log2 log10 lgamma digamma logaddexp outer isclose isin
+bitwise_left_shift bitwise_right_shift trace
 lt le clamp nan_to_num masked_fill unsqueeze transpose tril triu matmul gather scatter_add select"""
 FUNCTIONAL = """relu silu leaky_relu prelu gelu linear conv1d conv2d conv_transpose1d conv_transpose2d
-conv3d conv_transpose3d layer_norm group_norm rms_norm cross_entropy"""
-LOSSES = "mse_loss l1_loss huber_loss smooth_l1_loss kl_div binary_cross_entropy_with_logits"
+conv3d conv_transpose3d logsigmoid elu mish hardswish grid_sample
+layer_norm group_norm rms_norm cross_entropy"""
+LINALG = "solve cholesky inv det slogdet qr svd eigh"
+LOSSES = "nll_loss mse_loss l1_loss huber_loss smooth_l1_loss kl_div binary_cross_entropy_with_logits"
 
 CASES = {
     **{name: getattr(sh, name) for name in SAME.split()},
@@ -127,7 +174,7 @@ CASES = {
         name: reduction(getattr(sh, name))
         for name in ("sum", "mean", "prod", "any", "all", "argmax", "argmin", "logsumexp")
     },
-    **{name: along(getattr(sh, name)) for name in ("softmax", "log_softmax", "cumsum")},
+    **{name: along(getattr(sh, name)) for name in ("softmax", "log_softmax", "cumsum", "cumprod")},
     **{
         f"nn.functional.interpolate/{mode}": interpolate
         for mode in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
@@ -136,6 +183,33 @@ CASES = {
         f"nn.functional.pad/{mode}": pad
         for mode in ("constant", "reflect", "replicate", "replicate_negative", "circular")
     },
+    **{f"linalg.{name}": getattr(sh.linalg, name) for name in LINALG.split()},
+    **{f"linalg.{name}": renamed(getattr(sh.linalg, name)) for name in ("norm", "cross")},
+    **{name: renamed(getattr(sh, name)) for name in ("median", "quantile", "index_add", "allclose")},
+    **{f"fft.{name}": of_real(renamed(getattr(sh.fft, name))) for name in ("fft", "ifft", "irfft")},
+    **{
+        f"fft.{name}2": of_real(renamed(getattr(sh.fft, name + "2"), dim="axes"))
+        for name in ("fft", "ifft", "irfft")
+    },
+    "fft.rfft": renamed(sh.fft.rfft),
+    "fft.rfft2": renamed(sh.fft.rfft2, dim="axes"),
+    "stft": stft,
+    "linalg.solve_triangular": solve_triangular,
+    "linalg.pinv": pinv,
+    "linalg.pinv/singular": lambda a, b: sh.linalg.pinv(a @ b.transpose()),
+    "linalg.lstsq": lambda a, b, driver=None: sh.linalg.lstsq(a, b),
+    "linalg.diagonal": renamed(sh.diagonal, dim1="axis1", dim2="axis2"),
+    "linalg.vector_norm": renamed(sh.norm, ord="p"),
+    "diag": sh.diag,
+    # PyTorch sums integer weights in f64, and its f32 gradient has only three digits for inputs near 10,000.
+    "bincount": lambda x, weights=None, **options: refuse(weights) or x.bincount(**options),
+    "logcumsumexp": lambda x, dim: refuse(x.dtype is sh.f32 and bool((x > 100).any())) or x.logcumsumexp(dim),
+    "cdist": lambda x, other, p=2, compute_mode=None: sh.cdist(x, other, p),
+    "searchsorted": searchsorted,
+    "unique": unique,
+    "meshgrid/variadic_tensors": sh.meshgrid,
+    "nn.functional.pixel_shuffle": renamed(sh.pixel_shuffle, upscale_factor="factor"),
+    "nn.functional.pixel_unshuffle": renamed(sh.pixel_unshuffle, downscale_factor="factor"),
     "add": scaled(sh.add),
     "sub": scaled(sh.sub),
     "div/no_rounding_mode": sh.div,

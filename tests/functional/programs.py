@@ -13,6 +13,12 @@ transpose"""
 POSITIVE = "sqrt rsqrt recip log log1p"
 BINARY = """add sub mul div rem fmod minimum maximum mse_loss rmse_loss l1_loss huber_loss smooth_l1_loss
 binary_cross_entropy_with_logits cross_entropy"""
+SQUARE = (3, 3)
+
+
+def definite(a):
+    return a @ a.transpose() + (a[0].ones_like() * 3).diag()
+
 
 PROGRAMS = {
     **{name: (getattr(sh, name), MATRIX) for name in UNARY.split()},
@@ -64,5 +70,44 @@ PROGRAMS = {
     ),
     "labels": (lambda x, w: sh.cross_entropy(x, LABELS, weight=w.exp(), label_smoothing=0.2), MATRIX, ROW),
     "kl_div": (lambda x, y: sh.kl_div(x, y.exp()) + sh.kl_div(x, y, log_target=True), MATRIX, MATRIX),
+    "atan2": (sh.atan2, MATRIX, ROW),
+    "logaddexp": (sh.logaddexp, MATRIX, ROW),
+    "inverse functions": (
+        lambda x: (t := x.tanh() * 0.9).asin() * t.acos() + t.atanh() + (t + 2).acosh() + t.tan(),
+        MATRIX,
+    ),
+    "hyperbolic": (lambda x: x.sinh() * x.atan() + x.cosh() * x.asinh(), MATRIX),
+    "logarithms": (lambda x: (p := x * x + 0.5).log2() * p.log10() + p.lgamma() * p.digamma(), MATRIX),
+    "gates": (lambda x: x.logsigmoid() * x.elu(0.5) + x.mish() * (x * 3).hardswish(), MATRIX),
+    "running": (lambda x: x.tril(1).cumprod(1) + x.logcumsumexp(0), MATRIX),
+    "quantiles": (lambda x: x.median(1).values + x.quantile(0.4, 1), MATRIX),
+    "searchsorted": (lambda x, y: y * x.sort().values.searchsorted(y).to_dtype(y.dtype), ROW, MATRIX),
+    "segments": (
+        lambda x: (
+            x.segment_softmax(LABELS, 4) * (x.segment_max(LABELS, 3) + x.segment_mean(LABELS, 3))[LABELS]
+        ),
+        MATRIX,
+    ),
+    "index_add": (lambda x, y: x.index_add(0, LABELS, y), MATRIX, MATRIX),
+    "grid_sample": (lambda x, grid: x.grid_sample(grid), IMAGE, (2, 1, 3, 2)),
+    "bicubic": (lambda x: x.interpolate((3, 6), mode="bicubic", antialias=True), IMAGE),
+    "nll_loss": (lambda x, w: x.nll_loss(LABELS, weight=w.exp()), MATRIX, ROW),
+    "distances": (
+        lambda x, y: sh.cdist(x, y).diag() * sh.cross(x[:, 0], x[:, 1]) + y.norm(3),
+        MATRIX,
+        MATRIX,
+    ),
+    "solve": (lambda a, b: sh.linalg.solve(definite(a) + a, b), SQUARE, (2, 3, 2)),
+    "cholesky": (lambda a, b: sh.linalg.cholesky_solve(b, sh.linalg.cholesky(definite(a))), SQUARE, (3,)),
+    "determinants": (
+        lambda a: sh.linalg.det(a) + sh.linalg.slogdet(a)[1] * sh.linalg.inv(definite(a)).trace(),
+        (4, 4),
+    ),
+    "qr": (lambda a: sh.linalg.qr(a).Q.square() @ sh.linalg.qr(a).R.square(), MATRIX),
+    "eigh": (lambda a: (e := sh.linalg.eigh(a + a.transpose()))[1].square() * e[0], SQUARE),
+    "svd": (lambda a: ((d := sh.linalg.svd(a, False)).U.square() * d.S) @ d.Vh.square(), MATRIX),
+    "lstsq": (lambda a, b: sh.linalg.lstsq(a, b).solution, MATRIX, (3,)),
+    "fft": (lambda x: sh.fft.irfft2(sh.fft.fft(sh.fft.rfft(x, 5), 4, 0, "ortho") * 0.5, (3, 6)), MATRIX),
+    "stft": (lambda x, window: sh.fft.stft(x, 4, 2, window=window), (9,), ROW),
     "dropout": (lambda x: GENERATOR.seed(0) or x.dropout(generator=GENERATOR), MATRIX),
 }

@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import shaped as sh
-from tests.functional.opinfo_cases import CASES, NotShared
+from tests.functional.opinfo_cases import CASES, COMPARED, NotShared
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -47,15 +47,20 @@ REFUSALS = re.compile(
 )
 
 
-def results(op, args, kwargs):
+def results(name, op, args, kwargs):
     result = op(*args, **kwargs)
-    return list(result) if isinstance(result, tuple | list) else [result]
+    if isinstance(result, bool):
+        result = torch.tensor(result)
+    if isinstance(result, torch.Tensor) and result.is_complex():
+        result = torch.view_as_real(result.resolve_conj())
+    listed = list(result) if isinstance(result, tuple | list) else [result]
+    return COMPARED[name](*listed) if name in COMPARED else listed
 
 
 def compare(name, sample, dtype, transform, device):
     sample.kwargs.pop("return_indices", None)
     call, op = ((sample.input, *sample.args), sample.kwargs), CASES[name]
-    expected = results(INFOS[name], *call)
+    expected = results(name, INFOS[name], *call)
     leaves, structure = tree_flatten(call)
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     leaves = [
@@ -69,7 +74,7 @@ def compare(name, sample, dtype, transform, device):
     seeds = [random.normal(size=expected[i].shape) for i in tracked]
 
     def values_and_gradients(args, kwargs, inputs):
-        outputs = results(op, args, kwargs)
+        outputs = results(name, op, args, kwargs)
         if not tracked:
             return outputs
         loss = sum(
@@ -122,6 +127,6 @@ def test_eager(name):
     assert sum(agreeing(name, dtype, lambda function: function, 60) for dtype in TOLERANCES)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "nonzero"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("nonzero", "unique", "bincount")])
 def test_compiled(name):
     assert sum(agreeing(name, dtype, sh.jit, count) for dtype, count in COMPILED_SAMPLES.items())

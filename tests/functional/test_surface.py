@@ -77,4 +77,4 @@ def test_the_checker_gets_the_same_rules_without_numpy():
     listing = "[str(inspect.signature(getattr(rules, name))) for name in rules.__all__]"
     code = f"import inspect, sys; from shaped.shapes import rules; print({listing}, 'numpy' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert printed == f"{eval(listing)} False\n"
+    assert printed.replace("shaped.shapes.rules.", "") == f"{eval(listing)} False\n"

@@ -46,8 +46,8 @@ NAMES: Final[dict[type, tuple[str, str]]] = {
     ast.BitAnd: ("and", "bitwise_and"),
     ast.BitOr: ("or", "bitwise_or"),
     ast.BitXor: ("xor", "bitwise_xor"),
-    ast.LShift: ("lshift", ""),
-    ast.RShift: ("rshift", ""),
+    ast.LShift: ("lshift", "bitwise_left_shift"),
+    ast.RShift: ("rshift", "bitwise_right_shift"),
 }
 _LARGEST = 1 << 128
 _HIGHEST_POWER = 8
