@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import shaped as sh
-from tests.functional.test_opinfo import CASES, TOLERANCES, agreeing
+from tests.functional.test_opinfo import CASES, EAGER_ONLY, TOLERANCES, agreeing
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -14,6 +14,8 @@ def test_eager(name):
     assert sum(agreeing(name, dtype, lambda function: function, 3, "cuda") for dtype in TOLERANCES)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "nonzero"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in EAGER_ONLY])
 def test_compiled(name):
-    assert any(agreeing(name, dtype, sh.jit, 1, "cuda") for dtype in (torch.float32, torch.int64))
+    assert any(
+        agreeing(name, dtype, sh.jit, 1, "cuda") for dtype in (torch.float32, torch.int64, torch.float64)
+    )

@@ -6,6 +6,10 @@ import pytest
 import shaped as sh
 from tests.functional import programs
 
+# These call LAPACK, pocketfft or another of NumPy's or SciPy's routines.
+ON_HOST = {"logarithms", "running", "segments", "fft", "stft"}
+ON_HOST |= {"solve", "cholesky", "determinants", "qr", "eigh", "svd", "lstsq"}
+
 
 @pytest.mark.parametrize("name", programs.PROGRAMS)
 def test_values_and_gradients(name, mode, monkeypatch, standin):
@@ -23,7 +27,7 @@ def test_values_and_gradients(name, mode, monkeypatch, standin):
         monkeypatch.setattr(programs, constant, getattr(programs, constant).to("cuda"))
     downloads = standin and standin.events["download"]
     found = mode(both)(*[sh.tensor(x, sh.f32, requires_grad=True, device="cuda") for x in arrays])
-    assert downloads == (standin and standin.events["download"])
+    assert name in ON_HOST or downloads == (standin and standin.events["download"])
     for got, wanted in zip(found, expected, strict=True):
         assert got.device.name == "cuda"
         np.testing.assert_allclose(got.numpy(), wanted.numpy(), 1e-4, 1e-4, strict=True)

@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import shaped as sh
-from tests.functional.opinfo_cases import CASES, COMPARED, NotShared
+from tests.functional.opinfo_cases import CASES, COMPARED, EAGER_ONLY, NotShared
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -127,6 +127,6 @@ def test_eager(name):
     assert sum(agreeing(name, dtype, lambda function: function, 60) for dtype in TOLERANCES)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("nonzero", "unique", "bincount")])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in EAGER_ONLY])
 def test_compiled(name):
     assert sum(agreeing(name, dtype, sh.jit, count) for dtype, count in COMPILED_SAMPLES.items())
