@@ -141,3 +141,13 @@ def test_generics_that_have_nothing_to_do_with_shapes_keep_their_meaning(bare):
     )
     done = run_module(bare, "shaped", "check", "--no-error-summary", "mixed.py")
     assert [line.split(":")[1] for line in done.stdout.splitlines()] == ["4"]
+
+
+def test_a_malformed_annotation_is_named(bare):
+    source = "from shaped import L, Mul, Tensor, f32\na: Tensor[L[3]]\nb: Tensor[f32, Mul[L[3]]]\n"
+    (bare / "malformed.py").write_text(source)
+    first, second = run_module(
+        bare, "shaped", "check", "--no-error-summary", "malformed.py"
+    ).stdout.splitlines()
+    assert first.startswith("malformed.py:2: error: the dtype comes first")
+    assert second.startswith("malformed.py:3: error: Mul takes two dims")

@@ -34,7 +34,7 @@ def outcome(source):
     try:
         with sh.no_compile():
             exec(source, names)
-    except (AssertionError, ValueError, sh.ShapeError, sh.DTypeError) as error:
+    except (AssertionError, IndexError, ValueError, sh.ShapeError, sh.DTypeError) as error:
         return error
     return names["out"].shape
 
@@ -60,7 +60,9 @@ def test_the_right_program_passes(name, report):
 @pytest.mark.parametrize("name", IDIOMS)
 def test_the_wrong_program_has_one_error(name, report):
     errors = [line for line in report if line.startswith(f"{name}_wrong.py")]
-    assert [bool(re.search(r"\[(shape|dtype|reshape-order)\]$", line)) for line in errors] == [True], errors
+    assert [bool(re.search(r"\[(shape|dtype|reshape-order|misc)\]$", line)) for line in errors] == [True], (
+        errors
+    )
 
 
 @pytest.mark.parametrize("name", IDIOMS)

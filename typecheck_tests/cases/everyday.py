@@ -26,6 +26,7 @@ def case_attention(q: Tensor[f32, B, H, T, K], padding: Tensor[boolean, B, T]) -
     b, h, t, k = q.shape
     scores = q @ q.transpose(2, 3)
     merged = q.transpose(1, 2).flatten(2)
+    _, _, _ = q.shape  # error: [misc] cannot unpack 4 values into 3 names
     q @ q  # error: [shape] inner sizes K and T differ
     q @ q.transpose(1, 2)  # error: [shape] cannot multiply
     scores.masked_fill(padding, 0.0)  # error: [shape] masked_fill

@@ -24,6 +24,7 @@ from shaped.analysis.values import (
     StaticTensor,
     Unknown,
     Value,
+    is_dim,
     is_layer,
     is_several,
     leaves,
@@ -60,7 +61,12 @@ def _unpack(m: Machine, target: ast.Tuple | ast.List, value: Value) -> None:
     else:
         items = spread(items_of(m, value))
     fitted = _fitted(items, count, star)
-    if fitted is None and m.cache.get("cut") is value:
+    sizes = (
+        isinstance(value, tuple)
+        and any(map(is_dim, value))
+        and all(is_dim(e) or is_several(e) for e in value)
+    )
+    if fitted is None and (sizes or isinstance(value, StaticTensor) or m.cache.get("cut") is value):
         m.overrule(target, "misc")
         m.frame.node = target
         m.fail(f"cannot unpack {length(items)} values into {count - (star is not None)} names", "misc")

@@ -49,6 +49,7 @@ class Assumer:
         self._m, self._bindings, self._rigid, self._depth = m, bindings, rigid, depth
         self._doubt = Doubt.OPTION if rigid else Doubt.GUESS
         self._anonymous = False
+        self._fixed: set[str] = set()
 
     def value(self, spec: Spec, name: str) -> Value:
         parts = spec.parts
@@ -96,12 +97,15 @@ class Assumer:
     def _item(self, spec: Spec, name: str) -> Value:
         """The items of a list share its type variables, but not its plain ints or its choices."""
         inner = Assumer(self._m, self._bindings, self._rigid, self._depth)
-        inner._anonymous, inner._doubt = True, Doubt.GUESS
+        inner._anonymous, inner._doubt, inner._fixed = True, Doubt.GUESS, self._fixed
         self._bind(spec)
         start = len(self._m.symbols)
         item = inner.value(spec, name)
         self._m.retired.update(self._m.symbols[start:])
         return item
+
+    def _is_rigid(self, name: str) -> bool:
+        return self._rigid or name in self._fixed
 
     def _bind(self, part: Value) -> None:
         """Give a value to each variable in a spec."""
@@ -109,14 +113,18 @@ class Assumer:
             for each in part.parts if isinstance(part, Spec) else part:
                 self._bind(each)
         elif isinstance(part, Variadic) and part.name and part not in self._bindings:
-            self._bindings[part] = (Variadic(part.name, RIGID) if self._rigid else UNKNOWN_RANK,)
+            self._bindings[part] = (
+                Variadic(part.name, RIGID) if self._is_rigid(part.name) else UNKNOWN_RANK,
+            )
         elif isinstance(part, DTypeVariable) and part.name and part not in self._bindings:
-            self._bindings[part] = replace(part, scope=RIGID) if self._rigid else replace(part, name="")
+            self._bindings[part] = (
+                replace(part, scope=RIGID) if self._is_rigid(part.name) else replace(part, name="")
+            )
         elif isinstance(part, Symbolic):
             for each in sorted(variables(part)):
                 if self._bindings.get(each, DYNAMIC) is DYNAMIC:
                     self._bindings[each] = (
-                        variable(each.name, RIGID) if self._rigid else self._m.symbol(each.name)
+                        variable(each.name, RIGID) if self._is_rigid(each.name) else self._m.symbol(each.name)
                     )
 
     def dtype(self, dtype: StaticDType) -> StaticDType:
@@ -147,7 +155,11 @@ class Assumer:
             key: self.value(arg, name) for key, arg in zip(cls.parameters, args, strict=False) if arg.parts
         }
         own.update({Variable(key): value for key, value in given.items()})
-        inner = Assumer(m, own, self._rigid and name == "self", self._depth + 1)
+        inner = Assumer(m, own, False, self._depth + 1)
+        # A variable of the constructor alone is another than a method's, even if they have one name.
+        if self._doubt is Doubt.OPTION:
+            declares = name == "self" and ("__init__" in cls.fields or cls.is_record)
+            inner._fixed = {*m.new_types, *(cls.parameters if declares else ())}
         inner._doubt = self._doubt
         if "typing.TypedDict" in cls.bases:
             fields = classes.record_fields(cls)
@@ -176,7 +188,9 @@ class Assumer:
                 if key not in made.fields and not fixed and not owner.scope.source.is_library:
                     m.store(made, key, inner._field(owner, key, prefix + key))
         m.store(
-            made, ("bindings", cls), classes.own_bindings(cls, own) | made.fields.get(("bindings", cls), {})
+            made,
+            ("bindings", cls),
+            classes.own_bindings(m, cls, own) | made.fields.get(("bindings", cls), {}),
         )
         return made
 

@@ -14,7 +14,7 @@ from shaped.analysis import (
     matching,
     specs,
     statements,
-    tensors,
+    typed_reshape,
 )
 from shaped.analysis.machine import Dead, Frame, Machine
 from shaped.analysis.paths import Returned, as_size, mapped, present, split
@@ -33,6 +33,7 @@ from shaped.analysis.values import (
     Partial,
     Run,
     Scope,
+    Spelled,
     StaticTensor,
     TypeVariable,
     Unknown,
@@ -65,8 +66,8 @@ def call(m: Machine, callee: Value, args: list[Value], kwargs: Keywords | None =
             return externals.call(m, callee, args, kwargs)
         case Instance() if callee.cls.find("__call__") is not MISSING:
             return call(m, attributes.special(m, callee, "__call__"), args, kwargs)
-        case tensors.Spelled():
-            return tensors.refuse_parentheses(m, callee)
+        case Spelled():
+            return typed_reshape.refuse_parentheses(m, callee)
         case Class():
             return classes.construct(m, callee, args, kwargs)
         case Form():
@@ -233,7 +234,7 @@ def _run(
         and bindings
         and getattr(node, "name", "") == "__init__"
     ):
-        m.store(receiver, ("bindings", function.owner), classes.own_bindings(function.owner, bindings))
+        m.store(receiver, ("bindings", function.owner), classes.own_bindings(m, function.owner, bindings))
     frame = Frame(scope, node, function, receiver, bindings)
     yields = m.remembered(("yields", node), lambda: _yields(node))
     frame.yielded = new_list() if yields else None

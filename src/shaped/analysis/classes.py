@@ -105,8 +105,8 @@ def has_generated_init(cls: Class) -> bool:
     return first is not None and "__init__" not in first.fields
 
 
-def own_bindings(cls: Class, bindings: "matching.Bindings") -> "matching.Bindings":
-    return {key: value for key, value in bindings.items() if key.name in cls.parameters}
+def own_bindings(m: Machine, cls: Class, bindings: "matching.Bindings") -> "matching.Bindings":
+    return {key: value for key, value in bindings.items() if key.name in (*cls.parameters, *m.new_types)}
 
 
 def construct(m: Machine, cls: Class, args: list[Value], kwargs: "calls.Keywords") -> Value:
@@ -161,7 +161,7 @@ def fill_record(m: Machine, made: Instance, values: "calls.Keywords") -> None:
     for name, value in values.items():
         value = matching.refine(m, value, declared[name], bindings, name) if fits else UNKNOWN
         m.store(made, name, m.named(value, name))
-    m.store(made, ("bindings", cls), own_bindings(cls, bindings))
+    m.store(made, ("bindings", cls), own_bindings(m, cls, bindings))
     if cls.find("__post_init__") is not MISSING:
         passed = [values[name] for name in values if "InitVar" in ast.unparse(owners[name].annotations[name])]
         calls.call(m, attributes.special(m, made, "__post_init__"), passed)

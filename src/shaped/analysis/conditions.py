@@ -1,11 +1,11 @@
-"""Truth, comparisons and patterns. Each gives a bool, or a choice of bools."""
+"""Truth and comparisons. Each gives a bool, or a choice of bools."""
 
 import ast
 import operator
 from collections.abc import Callable
 from functools import reduce
 
-from shaped.analysis import assignment, attributes, calls, expressions, kinds, tensors
+from shaped.analysis import attributes, calls, tensors
 from shaped.analysis.joining import same
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import fork
@@ -254,31 +254,3 @@ def _positive(m: Machine, excess: Dim) -> Value:
     return negate(
         m.condition(("at most 0", excess), Doubt.DATA, equation=excess if single else None, bound=excess)
     )
-
-
-def fits(m: Machine, pattern: ast.pattern, subject: Value) -> Value:
-    """Whether a `case` matches. Its names are bound either way."""
-    match pattern:
-        case ast.MatchValue():
-            return equal(m, subject, expressions.evaluate(m, pattern.value))
-        case ast.MatchSingleton():
-            return compare(m, ast.Is(), subject, pattern.value)
-        case ast.MatchOr():
-            return negate(reduce(both, (negate(fits(m, each, subject)) for each in pattern.patterns)))
-        case ast.MatchAs():
-            if pattern.name:
-                assignment.assign(m, ast.Name(pattern.name), subject)
-            return fits(m, pattern.pattern, subject) if pattern.pattern else True
-        case ast.MatchClass(patterns=[], kwd_patterns=[]):
-            return kinds.is_instance(m, subject, expressions.evaluate(m, pattern.cls))
-        case ast.MatchSequence() if not any(isinstance(each, ast.MatchStar) for each in pattern.patterns):
-            items = m.resolve(subject)
-            if isinstance(items, tuple) and not any(map(is_several, items)):
-                pairs = zip(pattern.patterns, items, strict=False)
-                return len(items) == len(pattern.patterns) and reduce(
-                    both, (fits(m, *each) for each in pairs), True
-                )
-    for inner in ast.walk(pattern):
-        if name := getattr(inner, "name", None) or getattr(inner, "rest", None):
-            assignment.assign(m, ast.Name(name), UNKNOWN)
-    return undecided()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from shaped.analysis import arrays, attributes, calls, conditions, tensors
+from shaped.analysis import arrays, attributes, calls, conditions, tensors, typed_reshape
 from shaped.analysis.joining import any_item, flatten
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import branch, mapped, present, snapshot, split
@@ -24,6 +24,7 @@ from shaped.analysis.values import (
     ListValue,
     Native,
     Run,
+    Spelled,
     StaticTensor,
     Unknown,
     Value,
@@ -46,8 +47,8 @@ def read_item(m: Machine, owner: Value, key: Value) -> Value:
     match owner:
         case Array():
             return arrays.index(m, owner, key)
-        case tensors.Spelled():
-            return tensors.with_shape(m, owner, key)
+        case Spelled():
+            return typed_reshape.with_shape(m, owner, key)
         case External(path="shaped.Gradients"):
             return snapshot(m, key)
         case Class() | Form() | External() if not isinstance(owner, External) or owner.path.startswith(
@@ -79,6 +80,8 @@ def _of_sequence(m: Machine, owner: Value, key: Value) -> Value:
     if not isinstance(key, int) and not is_dim(key):
         return UNKNOWN  # It may be a slice.
     found = item_at(items, m.current(key))
+    if found is MISSING and getattr(getattr(m.frame.node, "value", None), "attr", "") == "shape":
+        m.fail(f"cannot index the shape {items}: axis {key} is out of range for rank {len(items)}")
     return UNKNOWN if found is MISSING else found
 
 

@@ -93,6 +93,8 @@ class Machine:
         # Objects older than this were made before the checked function began, and may have changed since.
         self.epoch = 0
         self.steps = self.last_operation = 0
+        # A `NewType` is one size throughout an object, though no class lists it as a parameter.
+        self.new_types: set[str] = set()
         self.muted = 0
         # Whether the call is one that the analysis made up, and so may take no branch that is in doubt.
         self.cautious = False

@@ -175,6 +175,11 @@ def _variable(m: Machine, name: Value, *choices: Value, bound: Value = None, **_
     return TypeVariable(name, choices or (bound,)) if isinstance(name, str) else UNKNOWN
 
 
+def _new_type(m: Machine, name: Value, base: Value) -> Value:
+    m.new_types.add(str(name))
+    return _variable(m, name, base)
+
+
 _DECORATORS = (
     "functools.cache",
     "functools.lru_cache",
@@ -222,7 +227,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "tqdm.tqdm": lambda m, source=UNKNOWN, *args, **options: source,
     "tqdm.trange": lambda m, *bounds, **options: calls.call(m, External(path="builtins.range"), list(bounds)),
     "types.SimpleNamespace": namespace,
-    "typing.NewType": lambda m, name, base: _variable(m, name, base),
+    "typing.NewType": _new_type,
     "typing.TypeVar": _variable,
     "typing.TypeVarTuple": lambda m, name, **options: TypeVariable(str(name), (), True),
     "typing.assert_type": assertions.assert_type,

@@ -10,6 +10,7 @@ from typing import Any
 from shaped.analysis import (
     assignment,
     calls,
+    case_patterns,
     classes,
     conditions,
     expressions,
@@ -218,7 +219,7 @@ def _match(m: Machine, node: ast.Match) -> Value:
         if position == len(node.cases):
             return Jump.NEXT
         case = node.cases[position]
-        fits = conditions.fits(m, case.pattern, subject)
+        fits = case_patterns.fits(m, case.pattern, subject)
         if guard := case.guard:
             fits = conditions.decide(m, fits, lambda: expressions.evaluate(m, guard), lambda: False)
         return conditions.decide(m, fits, lambda: run(m, case.body), lambda: attempt(position + 1))

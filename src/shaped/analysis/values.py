@@ -231,6 +231,14 @@ class Descriptor:
 
 
 @dataclass(frozen=True)
+class Spelled:
+    """`x.reshape` or its kin, before the subscript."""
+
+    name: str
+    tensor: Value
+
+
+@dataclass(frozen=True)
 class Super:
     owner: Class
     receiver: Value

@@ -6,12 +6,14 @@ To mypy every tensor is a `Tensor[Any, *tuple[Any, ...]]`, and every size an `in
 from collections.abc import Callable
 from typing import Final
 
+from mypy import errorcodes
 from mypy.nodes import Import, MypyFile, PlaceholderNode, TypeInfo, TypeVarExpr, Var
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, ClassDefContext, FunctionContext, Plugin
 from mypy.typeanal import TypeAnalyser
 from mypy.types import (
     AnyType,
     Instance,
+    LiteralType,
     Type,
     TypeOfAny,
     TypeVarLikeType,
@@ -28,7 +30,7 @@ TENSOR: Final = "shaped.tensors.Tensor"
 CONTAINERS: Final = "shaped.nn.containers."
 
 _ANY = AnyType(TypeOfAny.special_form)
-_SIZES = frozenset(f"shaped.markers.{name}" for name in ("Add", "Sub", "Mul", "Div", "Dyn"))
+_ARITHMETIC = frozenset(f"shaped.markers.{name}" for name in ("Add", "Sub", "Mul", "Div"))
 # The annotation that mypy is analysing in its own way, for a hook that then changes the result.
 _delegated: list[UnboundType] = []
 
@@ -43,7 +45,9 @@ def for_annotation(plugin: Plugin, fullname: str) -> Callable[[AnalyzeTypeContex
     if _delegated:
         _delegated.clear()
         return None
-    if fullname in _SIZES:
+    if fullname in _ARITHMETIC:
+        return _arithmetic
+    if fullname == "shaped.markers.Dyn":
         return _size
     if is_stub(plugin, fullname):
         return None
@@ -53,6 +57,16 @@ def for_annotation(plugin: Plugin, fullname: str) -> Callable[[AnalyzeTypeContex
         return _erased if any(map(_is_hidden, node.defn.type_vars)) else None
     # A local name cannot be looked up.
     return _erased if node is None or isinstance(node, TypeVarExpr | PlaceholderNode) else None
+
+
+def _arithmetic(context: AnalyzeTypeContext) -> Type:
+    assert isinstance(context.api, TypeAnalyser)
+    if len(context.api.anal_array(context.type.args)) != 2:
+        name = context.type.name
+        context.api.fail(
+            f"{name} takes two dims, as in {name}[H, L[2]]", context.context, code=errorcodes.TYPE_ARG
+        )
+    return _size(context)
 
 
 def _size(context: AnalyzeTypeContext) -> Type:
@@ -82,7 +96,9 @@ def _erased(context: AnalyzeTypeContext) -> Type:
     symbol = analyzer.lookup_qualified(written.name, written, suppress_errors=True)
     info = symbol.node if symbol else None
     if isinstance(info, TypeInfo) and (info.has_base(TENSOR) or info.fullname.startswith(CONTAINERS)):
-        analyzer.anal_array(written.args, allow_unpack=True)  # For names that are not defined.
+        args = analyzer.anal_array(written.args, allow_unpack=True)
+        if info.has_base(TENSOR) and args and isinstance(get_proper_type(args[0]), LiteralType):
+            analyzer.fail("the dtype comes first, as in Tensor[f32, L[3]]", written, code=errorcodes.TYPE_VAR)
         return Instance(info, [_unknown(each) for each in info.defn.type_vars], written.line, written.column)
     _delegated.append(written)
     try:
