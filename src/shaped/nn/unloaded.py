@@ -36,12 +36,12 @@ def uninitialized() -> Iterator[None]:
 
 
 class Unloaded:
-    """Stands in the place of an array, and refuses all that an array can do."""
+    """Stands in the place of an array, and refuses all but to tell its shape."""
 
-    __slots__ = ("line", "name")
+    __slots__ = ("line", "name", "shape")
 
-    def __init__(self, line: str, name: str) -> None:
-        self.line, self.name = line, name
+    def __init__(self, line: str, name: str, shape: tuple[int, ...]) -> None:
+        self.line, self.name, self.shape = line, name, shape
 
     def refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise StateError(
@@ -70,8 +70,8 @@ class Unloaded:
 def unloaded(signature: Signature, like: AnyTensor | None = None, name: str = "") -> AnyTensor:
     """A tensor without elements. Errors speak of it as of `like`, if that has none either."""
     earlier = None if like is None else absence(like)
-    earlier = earlier or Unloaded(_user_line(), f"one of shape {signature.shape}")
-    return wrap(Unloaded(earlier.line, name or earlier.name), signature)
+    earlier = earlier or Unloaded(_user_line(), f"one of shape {signature.shape}", ())
+    return wrap(Unloaded(earlier.line, name or earlier.name, signature.shape), signature)
 
 
 def absence(tensor: AnyTensor) -> Unloaded | None:
