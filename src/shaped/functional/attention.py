@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import math
-from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from shaped.core.checked import checked
-from shaped.core.sizes import is_dynamic, same, typical
-from shaped.core.spans import counted, whole
 from shaped.core.value import AnyTensor
-from shaped.dtypes import FLOATS, boolean
+from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, TensorOf
+from shaped.functional.attention_bands import Attention, attended
 from shaped.functional.generator import Generator, next_key
-from shaped.functional.layout import diagonals
 from shaped.functional.operands import in_full_precision
-from shaped.functional.random import dropped
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.shapes.broadcasting import broadcast_freely, require_stretch
@@ -32,9 +28,6 @@ from shaped.shapes.requirements import (
     with_axis,
 )
 from shaped.shapes.types import TensorType
-
-# Long causal attention runs in bands of queries, each of which skips the keys that it cannot see.
-CAUSAL_BANDS, BAND_UNIT = 4, 64
 
 
 def _work(query: AnyTensor, key: AnyTensor, value: AnyTensor, *_: object) -> int:
@@ -54,33 +47,12 @@ def _attended(
     causal: bool,
     scale: float,
 ) -> AnyTensor:
-    rows, columns = query.shape[-2], key.shape[-2]
-
-    def band(start: int, stop: int) -> AnyTensor:
-        is_part = not same(stop - start, rows)
-        seen = stop if is_part and stop <= columns else columns
-        keys, values = (
-            x if same(seen, columns) else views.narrow(x, x.ndim - 2, whole(seen)) for x in (key, value)
-        )
-        queries = views.narrow(query, query.ndim - 2, counted(start, stop - start)) if is_part else query
-        scores = (queries @ keys.transpose()) * scale
-        if mask is not None:
-            scores = mask.where(scores, -math.inf) if mask.dtype is boolean else scores + mask
-        if causal:
-            scores = (diagonals(stop - start, seen, scores) <= start).where(scores, -math.inf)
-        weights = scores.softmax(-1)
-        return (weights if noise is None else dropped(weights, noise, dropout_p)) @ values
-
-    if not causal or mask is not None or noise is not None or typical(rows) < CAUSAL_BANDS * BAND_UNIT:
-        return band(0, rows)
-    if not is_dynamic(rows):
-        starts = [*range(0, rows, -(-rows // (CAUSAL_BANDS * BAND_UNIT)) * BAND_UNIT)]
-    else:
-        starts = [
-            rows // CAUSAL_BANDS * number for number in range(CAUSAL_BANDS if rows >= CAUSAL_BANDS else 1)
-        ]
-    bands = [band(start, stop) for start, stop in pairwise([*starts, rows])]
-    return views.concat(bands, bands[0].ndim - 2)
+    matrices = None
+    if noise is not None:
+        batch = broadcast_freely(_CALL, query.shape[:-2], key.shape[:-2])
+        shape = cast(tuple[int, ...], (*batch, 1, 1))
+        matrices = views.reshape(views.iota(math.prod(shape), query.device), shape)
+    return attended(Attention(query, key, value, mask, matrices, noise, dropout_p, causal, scale))
 
 
 _CALL = "scaled_dot_product_attention"
@@ -141,7 +113,8 @@ def scaled_dot_product_attention(
     Shapes `(..., L, E)`, `(..., S, E)` and `(..., S, V)` give `(..., L, V)`, and `scale` defaults to
     `1 / sqrt(E)`. A boolean mask is true where a query may attend, and a float one is added.
     `is_causal` lets query `i` see keys up to `i`. A query that sees no key gives zeros. With `enable_gqa`,
-    neighbouring query heads, on axis -3, share one head of the keys and values.
+    neighbouring query heads, on axis -3, share one head of the keys and values. From 1,024 queries and keys
+    on, memory grows linearly with their number, in the backward pass too.
 
     >>> x = sh.tensor([[2.0], [4.0]])
     >>> sh.scaled_dot_product_attention(x * 0, x, x, is_causal=True).tolist()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shaped.core.checked import checked
 from shaped.core.device import resolve
@@ -243,7 +243,22 @@ def _dropped_gradient(grad: AnyTensor, out: AnyTensor, x: AnyTensor, key: AnyTen
 @in_full_precision
 def dropped(x: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
     """The gradient draws the same mask again, so none is kept."""
-    return (_words(key, x.shape) >= round(p * 2**32)).where(x * (1 / (1 - p) if p < 1 else 0), 0)
+    return _kept(x, _words(key, x.shape), p)
+
+
+def _dropped_at_gradient(grad: AnyTensor, out: AnyTensor, x: AnyTensor, *arguments: Any) -> AnyTensor:
+    return dropped_at(grad, *arguments)
+
+
+@fused(derivative=(_dropped_at_gradient, None, None))
+@in_full_precision
+def dropped_at(x: AnyTensor, places: AnyTensor, key: AnyTensor, p: float) -> AnyTensor:
+    """`dropped` of a part of a larger tensor, whose elements are at these row-major `places` in it."""
+    return _kept(x, apply(BITS, (places, key)), p)
+
+
+def _kept(x: AnyTensor, words: AnyTensor, p: float) -> AnyTensor:
+    return (words >= round(p * 2**32)).where(x * (1 / (1 - p) if p < 1 else 0), 0)
 
 
 def _dropout_rule(x: TensorType, p: Scalar) -> TensorType:

@@ -26,7 +26,7 @@ def prepared(graph: Graph, has_loops: bool, literals: Mapping[Node, Array] | Non
     if literals is None and not any(isinstance(node.op, Structured) for node in graph.nodes):
         return graph
     live, prunings = _liveness(graph)
-    trace = Trace()
+    trace, ready = Trace(), set[object]([None])
     sources = {node: trace.source(node.signature) for node in graph.sources}
     known = {x: wrap((literals or {}).get(x, source), x.signature) for x, source in sources.items()}
 
@@ -37,24 +37,26 @@ def prepared(graph: Graph, has_loops: bool, literals: Mapping[Node, Array] | Non
         if not isinstance(op, Structured) or op.expansion:
             return replay_node(node, inputs)
         kept = prunings.get(node.group) or Pruned(range(len(inputs)), range(1 << 30), node.params)
-        return _Results(
-            zip(
-                kept.results,
-                _call(op, [inputs[at] for at in kept.inputs], kept.params[0], has_loops),
-                strict=False,
-            )
-        )
+        results = _call(op, [inputs[at] for at in kept.inputs], kept.params[0], has_loops)
+        ready.update([trace.node(each).group for each in results])
+        return _Results(zip(kept.results, results, strict=False))
 
     with setting(tracer, trace), no_grad():
         made = [
             *map(trace.node, interpret(graph.nodes, known, step, (*graph.outputs, *graph.updates.values())))
         ]
     whole = trace.graph([sources[node] for node in graph.inputs], made[: len(graph.outputs)])
-    return replace(
+    whole = replace(
         whole,
         state=tuple([sources[node] for node in graph.state]),
         updates=dict(zip([sources[node] for node in graph.updates], made[len(graph.outputs) :], strict=True)),
         constants={sources[node]: array for node, array in graph.constants.items()},
+    )
+    # The expansion of a call may itself hold loops.
+    return (
+        whole
+        if all(x.group in ready for x in whole.nodes if isinstance(x.op, Structured))
+        else prepared(whole, has_loops)
     )
 
 
