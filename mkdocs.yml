@@ -18,6 +18,7 @@ nav:
       - shaped.optim: api/optim.md
       - shaped.data: api/data.md
       - shaped.io: api/io.md
+      - shaped.export: api/export.md
       - shaped.distributed: api/distributed.md
 
 validation:

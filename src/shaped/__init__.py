@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from shaped import data as data
     from shaped import distributed as distributed
     from shaped import distributions as distributions
+    from shaped import export as export
     from shaped import fft as fft
     from shaped import io as io
     from shaped import linalg as linalg
@@ -48,6 +49,7 @@ else:
                 "data",
                 "distributed",
                 "distributions",
+                "export",
                 "fft",
                 "io",
                 "linalg",

@@ -39,7 +39,14 @@ class Target:
     @classmethod
     def from_triple(cls, triple: str) -> Target: ...
     def create_target_machine(
-        self, cpu: str = "", features: str = "", opt: int = 2, *, jit: bool = False
+        self,
+        cpu: str = "",
+        features: str = "",
+        opt: int = 2,
+        reloc: str = ...,
+        codemodel: str = ...,
+        *,
+        jit: bool = False,
     ) -> TargetMachine: ...
 
 class ExecutionEngine:

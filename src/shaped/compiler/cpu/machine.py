@@ -1,6 +1,7 @@
 """The processor that code is generated for."""
 
 import os
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -42,8 +43,17 @@ class Machine:
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 
 
-@cache
+# Another processor, while code is exported for it.
+target: ContextVar[Machine | None] = ContextVar("target", default=None)
+
+
 def host() -> Machine:
+    """The processor that is to run the code."""
+    return target.get() or _detected()
+
+
+@cache
+def _detected() -> Machine:
     """This processor, less the features that `SHAPED_DISABLE_FEATURES` lists by prefix, such as "avx512"."""
     disabled = tuple(filter(None, os.environ.get("SHAPED_DISABLE_FEATURES", "").split(",")))
     features = llvm.get_host_cpu_features()
@@ -59,5 +69,6 @@ def target_machine(machine: Machine) -> llvm.TargetMachine:
     # LLVM's other targets would take 10 MB more.
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        machine.name, machine.features, opt=2, jit=True
+    )

@@ -1,0 +1,75 @@
+"""A function as the compiler's schedule for one thread, and the places of its weights."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from shaped.compiler.artifact import Source
+from shaped.compiler.cpu import backend
+from shaped.compiler.cpu.schedule import Schedule
+from shaped.compiler.ir.kernels import HostCall
+from shaped.compiler.ir.nests import Allocation
+from shaped.compiler.lowered import lower
+from shaped.compiler.lowering.primitives import runs_on_host
+from shaped.compiler.memory import aligned
+from shaped.export.errors import unsupported
+from shaped.export.tracing import Exported
+from shaped.graph.nodes import Graph, Node
+from shaped.graph.resizing import pin_parameters
+from shaped.graph.structured import Structured
+from shaped.jitted.dynamic import Renaming
+from shaped.transforms.preparation import prepared
+
+# A file of weights starts with a fingerprint of the code that it is for. In memory, the workspace is noted there.
+HEADER_BYTES = 64
+
+
+class Plan(NamedTuple):
+    """`held` has the offsets, in a model's memory, of its weights and state and then of their packed copies."""
+
+    schedule: Schedule
+    renaming: Renaming
+    # The inputs, and then the outputs.
+    passed: list[Allocation]
+    held: dict[Allocation, int]
+    weights: dict[int, NDArray[Any]]
+    file_bytes: int
+    memory_bytes: int
+
+
+def planned(function: Exported) -> Plan:
+    given, renaming = function.graph, Renaming(function.scope)
+    numbers = {node: array for node, array in given.constants.items() if not array.ndim}
+    graph = prepared(given, True, numbers)
+    pin_parameters(graph)
+    graph = renaming(graph)
+    roles = [Source("input")] * len(graph.inputs) + [Source("state")] * len(graph.state)
+    lowered = lower(graph, roles + [Source("constant")] * len(graph.constants), backend, row_major=True)
+    schedule, count = Schedule(lowered.actions, 1), len(graph.inputs)
+    for part in schedule.parts:
+        if isinstance(part, HostCall):
+            raise unsupported(_culprit(part.node), "native code")
+    held, weights, end = {}, {}, HEADER_BYTES
+    for node, view in zip(given.sources[count:], lowered.sources[count:], strict=True):
+        held[view.buffer], weights[end] = end, function.values[node]
+        end += aligned(view.buffer.bytes)
+    file_bytes = end
+    for buffer in schedule.packed:
+        held[buffer] = end
+        end += aligned(buffer.bytes)
+    passed = [view.buffer for view in (*lowered.sources[:count], *lowered.outputs)]
+    return Plan(schedule, renaming, passed, held, weights, file_bytes, end)
+
+
+def _culprit(node: Node) -> Node:
+    """The op that has no generated code, which may be within a loop or a branch."""
+    if not isinstance(node.op, Structured):
+        return node
+    (described,) = node.params
+    graphs = [
+        each
+        for each in (described if isinstance(described, tuple) else [described])
+        if isinstance(each, Graph)
+    ]
+    within = [_culprit(x) for graph in graphs for x in graph.nodes if runs_on_host(x, backend.scans())]
+    return next((each for each in within if not isinstance(each.op, Structured)), node)
