@@ -6,6 +6,7 @@ import gc
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
+from weakref import ref
 
 from shaped.core.cell import assign_together
 from shaped.core.device import Device
@@ -58,6 +59,7 @@ class TracedCall:
         self.arguments, self.symbols = arguments, symbols
         watch = Watch()
         self._run(watch, function)
+        self._made = watch.tensors
         self.effect, self.reads = surviving_reads(watch, self.trace.reads)
         self.guards = Guards(self.reads, arguments.objects)
         known = {id(each) for each in arguments.statics()}
@@ -77,6 +79,7 @@ class TracedCall:
             x if isinstance(leaf, Value) else trace.as_float(x._data)
             for leaf, x in zip(leaves, self.inputs, strict=True)
         ]
+        watch.tensors += [ref(x.tensor) for x in given if type(x) is TracedFloat]
         args, kwargs = self.arguments.rebuilt(iter(given), iter(self.symbols.ints))
         before: list[Any] = []
         call = trees.flatten((args, kwargs), before, _GIVEN)
@@ -98,14 +101,12 @@ class TracedCall:
         """The function's result. Every traced tensor that is still alive, wherever it is kept, gets values."""
         trace = self.trace
         self.symbols.scope.close()
-        alive = [
-            x for x in gc.get_objects() if type(x) is Tensor and _is_of(trace, getattr(x, "_data", None))
-        ]
+        made = [*[each() for each in self._made], *self.inputs, *self.returned]
+        traced = {id(x): x for x in made if type(x) is Tensor and _is_of(trace, getattr(x, "_data", None))}
+        alive = list(traced.values())
         needed = [*[x._data for x in alive], *[node for _, node in trace.writes.values()], *trace.checks]
         arrays = dict(zip(needed, evaluate(needed, trace.examples), strict=True))
-        records = {
-            traced._record: x._record for traced, x in zip(self.inputs, self.arguments.tensors, strict=True)
-        }
+        records = {own._record: x._record for own, x in zip(self.inputs, self.arguments.tensors, strict=True)}
         for x in alive:
             x._data, x._record = arrays[x._data], records.get(x._record, x._record)
             x._signature = with_sizes(x._signature, int)

@@ -26,7 +26,7 @@ def surviving_reads(watch: Watch, followed: Collection[int]) -> tuple[str | None
             watch.log.note(places.ATTRIBUTE, each, name, f"the type of a {type(each).__name__}")
     effect = watch.doubt or _filled_cache(watch)
     if not effect and _effect(watch.log.survivors()):
-        gc.collect()  # What the call changed may be garbage that a cycle keeps.
+        gc.collect(1)  # What the call changed may be garbage that a cycle keeps.
         effect = _effect(watch.log.survivors())
     reads = [] if effect else [*watch.log.survivors(), *_searches(watch)]
     # The watch is in a cycle, and would keep what it has seen until the next collection.

@@ -20,6 +20,7 @@ from shaped.jitted.guards.log import Log
 from shaped.jitted.guards.natives import inherited, native_base
 from shaped.jitted.guards.origins import SEARCH, Origin, is_ours, origin_of
 from shaped.jitted.guards.reading import Reader, is_stateless
+from shaped.tensors import Tensor
 
 _CACHE: Any = type(cache(id))
 # Operators on these only move their items about.
@@ -56,6 +57,8 @@ class Watch:
         self.caches: list[tuple[Any, tuple[object, ...], int]] = []
         # Each search of a module, with the modules that it went through, outermost first.
         self.searches: list[tuple[Any, list[ref[Any]]]] = []
+        # Among these are all the tensors that the function made and that are still alive.
+        self.tensors: list[ref[Any]] = []
         self._frames: dict[int, _Running] = {}
         self._frame: FrameType | None = None
         self._origins: dict[int, tuple[CodeType, Origin]] = {
@@ -70,10 +73,15 @@ class Watch:
         # A collection would run the finalizers of objects that have nothing to do with the function.
         collects = gc.isenabled()
         gc.disable()
+        collections = gc.get_stats()
         try:
             return listening(self, partial(_call, function, args, kwargs or {}))
         finally:
             self._frame = None
+            # With no collection, all that it made is in the youngest generation. The rest can be millions.
+            young = gc.get_objects(0 if gc.get_stats() == collections else None)
+            self.tensors += [ref(each) for each in young if type(each) is Tensor]
+            del young
             if collects:
                 gc.enable()
 
