@@ -18,6 +18,7 @@ from shaped.analysis import (
 )
 from shaped.analysis.machine import Dead, Frame, Machine
 from shaped.analysis.paths import Returned, as_size, mapped, present, split
+from shaped.analysis.sources import mutated_in
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
@@ -90,12 +91,30 @@ def call_unknown(m: Machine, values: list[Value]) -> Value:
             m.store(value, "items", (Run(UNKNOWN),))
         elif isinstance(value, DictValue):
             m.store(value, "entries", UNKNOWN)
+        elif isinstance(value, Function | Partial):
+            _let_escape(m, value)
         elif is_layer(value) and m.source.mixes_floats:
             layers.convert(m, value, UNKNOWN)
         elif type(value) is Unknown:
             for each in variables(value.size):
                 m.cache.pop(("members", each.scope.partition("/")[0]), None)
     return UNKNOWN
+
+
+def _let_escape(m: Machine, callback: Function | Partial) -> None:
+    """A callback may run at any time, and change what it can reach."""
+    if isinstance(callback, Partial):
+        attributes.forget_state(m, callback.args[0] if callback.args else None)
+        call_unknown(m, [callback.function])
+        return
+    for name in m.remembered(("mutated", callback.node), lambda: sorted(set(mutated_in(callback.node)))):
+        scope: Scope | None = callback.scope
+        while scope and name.lstrip("=") not in scope.fields:
+            scope = scope.parent
+        if scope and name.startswith("="):
+            m.store(scope, name[1:], UNKNOWN)
+        elif scope and isinstance(held := scope.fields[name], ListValue | DictValue):
+            call_unknown(m, [held])
 
 
 def takes_receiver(function: Function) -> bool:

@@ -21,8 +21,10 @@ from shaped.analysis.values import (
     Items,
     ListValue,
     Run,
+    Scope,
     StaticTensor,
     Value,
+    is_layer,
     leaves,
     serial,
 )
@@ -93,12 +95,37 @@ def iterate(m: Machine, source: Value, body: Body, name: str = "index") -> Value
 
 
 def _over(m: Machine, items: Items, start: int, body: Body, name: str) -> Value:
+    settled = MISSING
     for position in range(start, len(items)):
         item = Run(DYNAMIC) if type(items[position]) is Variadic else items[position]
+        # One more of the same layer would change nothing either. The last sets the loop's variables.
+        if settled is not MISSING and position < len(items) - 1 and _covers(settled, item):
+            continue
+        mark, born = len(m.trail), serial()
         ended = _unroll(m, item, body, name) if type(item) is Run else _replaced(body(item), Jump.CONTINUE)
         if ended is not Jump.NEXT:
             return statements.go_on(m, ended, partial(_over, m, items, position + 1, body, name))
+        has_layer = any(map(is_layer, item if isinstance(item, tuple) else (item,)))
+        settled = item if has_layer and _changed_nothing(m, mark, born) else MISSING
     return Jump.NEXT
+
+
+def _covers(a: Value, b: Value) -> bool:
+    return a is not MISSING and same(widen(a, b), a)
+
+
+def _changed_nothing(m: Machine, mark: int, born: int) -> bool:
+    """Whether a turn has only given variables values like those that they had."""
+    older = [(*place, old) for place, old in _initial(m, mark).items() if place[0].born < born]
+    return all(
+        target is m.facts
+        or (
+            isinstance(target, Scope)
+            and _covers(old, new := target.fields.get(key, MISSING))
+            and _covers(new, old)
+        )
+        for target, key, old in older
+    )
 
 
 def _unroll(m: Machine, run: Run, body: Body, name: str) -> Value:

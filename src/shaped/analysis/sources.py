@@ -73,7 +73,7 @@ class Source:
     @cached_property
     def mutated(self) -> frozenset[str]:
         """The attributes that change outside a constructor, and the names that a function changes in place."""
-        return frozenset(_mutated(self.tree))
+        return frozenset(mutated_in(self.tree))
 
     @cached_property
     def mixes_floats(self) -> bool:
@@ -87,7 +87,7 @@ def statements_in(root: ast.AST) -> Iterator[ast.AST]:
             yield from statements_in(node)
 
 
-def _mutated(tree: ast.Module) -> Iterator[str]:
+def mutated_in(tree: ast.AST) -> Iterator[str]:
     """An attribute is spelled `.name`, and a name that is declared global or nonlocal `=name`."""
     pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
     while pending:
@@ -95,6 +95,8 @@ def _mutated(tree: ast.Module) -> Iterator[str]:
         changed: ast.AST | None = None
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             function = node.name
+        elif isinstance(node, ast.Lambda):
+            function = "lambda"
         elif isinstance(node, ast.Global | ast.Nonlocal):
             yield from (f"={name}" for name in node.names)
         elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
