@@ -161,6 +161,14 @@ def test_state_loops_and_other_processors(options, export):
     assert program.run(({"T": 1}, [sh.tensor([9])], [sh.zeros((99,))] * 3)).returncode == 2
 
 
+def test_large_examples_do_not_rule_out_small_sizes(export):
+    def function(x: Tensor[f32, T, L[512]]):
+        return sh.scaled_dot_product_attention(x, x, x, is_causal=True), x.sum(0)
+
+    calls = [({"T": length}, [sh.normal((length, 512))]) for length in (1, 3, 300)]
+    export(function, sh.zeros((1100, 512))).check(function, *calls)
+
+
 def test_a_size_that_takes_another_branch_is_refused(export):
     def function(default: Tensor[f32, T, L[2]]):
         return (default * 2 if default.shape[0] > 3 else default)[1::2]

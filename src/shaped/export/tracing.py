@@ -32,8 +32,8 @@ from shaped.shapes.polynomials import Polynomial, Variable
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern
 from shaped.transforms.structure import Tree, tensors_of
 
-# Compiled code is planned for dynamic dims of at least this.
-LEAST_TYPICAL = 24
+# Dynamic dims are traced as if they were this small, since the library's ways with large ones assume more of them.
+TYPICAL_SIZE = 24
 # A guard with a larger constant says that a size fits an i64.
 BEYOND_ALL_SIZES = 1 << 62
 
@@ -159,7 +159,7 @@ def _trace(function: Callable[..., Any], examples: tuple[object, ...], scope: Si
         for axis, label in enumerate(labels):
             if label is not None and (label := label or f"{name}_{axis}") not in sizes:
                 # An example with one row says nothing of what the others do.
-                sizes[label] = TracedSize.new(scope, max(2, shape[axis]), max(LEAST_TYPICAL, shape[axis]))
+                sizes[label] = TracedSize.new(scope, max(2, shape[axis]), TYPICAL_SIZE)
                 places[scope.inputs[-1]] = (names.new(label), len(types), axis)
             shape[axis] = shape[axis] if label is None else sizes[label]
         types.append(signature(leaf.dtype, tuple(shape), leaf.device))

@@ -12,6 +12,7 @@ from shaped.compiler.ir.nests import Allocation
 from shaped.compiler.lowered import lower
 from shaped.compiler.lowering.primitives import runs_on_host
 from shaped.compiler.memory import aligned
+from shaped.core.size_formulas import formulas_of, formulas_source
 from shaped.export.errors import unsupported
 from shaped.export.tracing import Exported
 from shaped.graph.nodes import Graph, Node
@@ -38,10 +39,29 @@ class Plan(NamedTuple):
 
 
 def planned(function: Exported) -> Plan:
-    given, renaming = function.graph, Renaming(function.scope)
-    numbers = {node: array for node, array in given.constants.items() if not array.ndim}
-    graph = prepared(given, True, numbers)
+    """For sizes like the examples', unless that code refuses a dim of 1 and code for small sizes does not."""
+    given, scope = function.graph, function.scope
+    graph = prepared(given, True, {node: array for node, array in given.constants.items() if not array.ndim})
     pin_parameters(graph)
+    small = dict(scope.typical)
+    scope.typical = {each: max(size, scope.values[each]) for each, size in small.items()}
+    first = _planned(function, graph)
+    if _takes_ones(first):
+        return first
+    scope.typical = small
+    second = _planned(function, graph)
+    return second if _takes_ones(second) else first
+
+
+def _takes_ones(plan: Plan) -> bool:
+    scope = plan.renaming.scope
+    formulas = formulas_of(formulas_source(scope, []))
+    calls = [[1 if x == one else scope.values[x] for x in scope.inputs] for one in scope.inputs]
+    return not any(isinstance(formulas(each), int) for each in calls)
+
+
+def _planned(function: Exported, graph: Graph) -> Plan:
+    given, renaming = function.graph, Renaming(function.scope)
     graph = renaming(graph)
     roles = [Source("input")] * len(graph.inputs) + [Source("state")] * len(graph.state)
     lowered = lower(graph, roles + [Source("constant")] * len(graph.constants), backend, row_major=True)
