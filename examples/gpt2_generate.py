@@ -128,9 +128,7 @@ def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float 
     if not 0 < len(prompt) <= model.capacity - count:
         raise ValueError(f"cannot add {count} tokens to {len(prompt)}: the model holds {model.capacity}")
     tokens = sh.tensor(list(prompt), i64).checked[Shape[int]]()
-    # The prompt is read once, so compiling for its length would not pay.
-    with sh.no_compile():
-        token, position = advance(model, tokens, sh.arange(len(prompt)), temperature)
+    token, position = decode(model, tokens, sh.arange(len(prompt)), temperature)
     for made in range(count):
         if made:
             token, position = decode(model, token, position, temperature)

@@ -125,34 +125,41 @@ __all__ = [
     "categorical", "cdist", "ceil", "chunk", "clamp", "concat", "cond", "conv1d", "conv2d", "conv3d",
     "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cos", "cosh", "cross", "cross_entropy",
     "cumprod", "cumsum", "default_generator", "detach", "diag", "diagonal", "digamma", "div", "dropout",
-    "dynamic", "einsum", "elu", "embedding", "eq", "erf", "exp", "explain", "expm1", "eye", "f16", "f32",
-    "f64", "finfo", "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like",
-    "gather", "ge", "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d", "global_min_pool2d",
-    "grad", "grid_sample", "group_norm", "gt", "hardswish", "hessian", "huber_loss", "i16", "i32", "i64",
-    "i8", "index", "index_add", "index_put", "interpolate", "isclose", "isfinite", "isin", "isinf", "isnan",
-    "jacobian", "jit", "jvp", "kl_div", "l1_loss", "layer_norm", "le", "leaky_relu", "lgamma", "linear",
-    "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logcumsumexp", "logsigmoid",
-    "logsumexp", "lt", "mae_loss", "masked_fill", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d",
-    "maximum", "mean", "median", "meshgrid", "min", "min_pool2d", "minimum", "mish", "mse_loss", "mul",
-    "nan_to_num", "ne", "neg", "nll_loss", "no_compile", "no_grad", "nonzero", "norm", "normal", "normalize",
-    "one_hot", "ones", "ones_like", "outer", "pad", "permutation", "permute", "pixel_shuffle",
-    "pixel_unshuffle", "pow", "powf", "powi", "prelu", "prod", "quantile", "randint", "rearrange", "recip",
-    "recompute", "register_kernel", "register_op", "relu", "rem", "repeat", "repeat_interleave",
-    "reshape_like", "rms_norm", "rmse_loss", "roll", "round", "rsqrt", "scaled_dot_product_attention", "scan",
-    "scatter", "scatter_add", "searchsorted", "seed", "segment_max", "segment_mean", "segment_softmax",
-    "segment_sum", "select", "set_num_threads", "sigmoid", "sign", "silu", "sin", "sinh", "smooth_l1_loss",
-    "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "standardize", "std", "sub",
-    "sum", "tan", "tanh", "tensor", "to", "to_dtype", "to_graphviz", "topk", "trace", "transpose", "tril",
-    "triu", "trunc", "try_eq", "try_ge", "try_gt", "try_le", "try_lt", "try_ne", "try_reshape_like",
-    "typechecked", "u16", "u32", "u64", "u8", "unbind", "unflatten", "uniform", "unique", "unsqueeze",
-    "value_and_grad", "var", "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
+    "dynamic", "einsum", "elu", "embedding", "eq", "erf", "eval_shape", "exp", "explain", "expm1", "eye",
+    "f16", "f32", "f64", "finfo", "flatten", "flip", "floor", "floor_divide", "fmod", "from_dlpack", "full",
+    "full_like", "gather", "ge", "gelu", "get_num_threads", "global_avg_pool2d", "global_max_pool2d",
+    "global_min_pool2d", "grad", "grid_sample", "group_norm", "gt", "hardswish", "hessian", "huber_loss",
+    "i16", "i32", "i64", "i8", "index", "index_add", "index_put", "interpolate", "isclose", "isfinite",
+    "isin", "isinf", "isnan", "jacobian", "jit", "jvp", "kl_div", "l1_loss", "layer_norm", "le", "leaky_relu",
+    "lgamma", "linear", "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
+    "logcumsumexp", "logsigmoid", "logsumexp", "lt", "mae_loss", "masked_fill", "matmul", "max", "max_pool1d",
+    "max_pool2d", "max_pool3d", "maximum", "mean", "median", "meshgrid", "min", "min_pool2d", "minimum",
+    "mish", "mse_loss", "mul", "nan_to_num", "ne", "neg", "nll_loss", "no_compile", "no_grad", "nonzero",
+    "norm", "normal", "normalize", "one_hot", "ones", "ones_like", "outer", "pad", "permutation", "permute",
+    "pixel_shuffle", "pixel_unshuffle", "pow", "powf", "powi", "prelu", "prod", "quantile", "randint",
+    "rearrange", "recip", "recompute", "register_kernel", "register_op", "relu", "rem", "repeat",
+    "repeat_interleave", "reshape_like", "rms_norm", "rmse_loss", "roll", "round", "rsqrt",
+    "scaled_dot_product_attention", "scan", "scatter", "scatter_add", "searchsorted", "seed", "segment_max",
+    "segment_mean", "segment_softmax", "segment_sum", "select", "set_num_threads", "sigmoid", "sign", "silu",
+    "sin", "sinh", "smooth_l1_loss", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze",
+    "stack", "standardize", "std", "sub", "sum", "tan", "tanh", "tensor", "to", "to_dtype", "to_graphviz",
+    "topk", "trace", "transpose", "tril", "triu", "trunc", "try_eq", "try_ge", "try_gt", "try_le", "try_lt",
+    "try_ne", "try_reshape_like", "typechecked", "u16", "u32", "u64", "u8", "unbind", "unflatten", "uniform",
+    "unique", "unsqueeze", "value_and_grad", "var", "vjp", "vmap", "where", "while_loop", "zeros",
+    "zeros_like",
 ]
 # fmt: on
 # End of the generated part.
 
 if TYPE_CHECKING:
     from shaped.contracts.decorator import typechecked
+    from shaped.jitted.abstract import eval_shape
     from shaped.jitted.function import Jitted, jit
 
 # Names whose modules are slow to import, and which `shaped` loads when they are first used.
-DEFERRED = {"Jitted": "jitted.function", "jit": "jitted.function", "typechecked": "contracts.decorator"}
+DEFERRED = {
+    "eval_shape": "jitted.abstract",
+    "Jitted": "jitted.function",
+    "jit": "jitted.function",
+    "typechecked": "contracts.decorator",
+}

@@ -69,6 +69,7 @@ class SizeScope:
         self.slots: dict[Polynomial, int] = {}
         # Once it is closed, a size that has outlived its trace is no more than its value.
         self.is_open = True
+        self.has_names = False
         self._lock = threading.RLock()
 
     def fresh(self) -> SizeScope:
@@ -105,12 +106,14 @@ class SizeScope:
             finally:
                 self.is_open = False
 
-    def new_input(self, value: int, typical: int) -> Variable:
-        self.inputs.append(variable := self._new(value, typical, 1))
+    def new_input(self, value: int, typical: int, name: Variable | None = None) -> Variable:
+        """With a `name`, errors show that in place of the value."""
+        self.has_names |= name is not None
+        self.inputs.append(variable := self._new(value, typical, 1, name))
         return variable
 
-    def _new(self, value: int, typical: int, least: int | None) -> Variable:
-        variable = Variable(f"n{len(self.values)}")
+    def _new(self, value: int, typical: int, least: int | None, name: Variable | None = None) -> Variable:
+        variable = name or Variable(f"n{len(self.values)}")
         self.values[variable], self.typical[variable] = value, typical
         if least is not None:
             self.least[variable] = least

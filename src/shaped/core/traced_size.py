@@ -108,13 +108,16 @@ class TracedSize(Size):
         return id(self) >> 4 if frame and frame.f_code.co_filename.startswith(_CACHES) else hash(int(self))
 
     def __repr__(self) -> str:
-        """The library words its errors before it knows that it has one, and an error is traced again with ints."""
-        return repr(self.value if sys._getframe(1).f_code.co_filename.startswith(LIBRARY) else int(self))
+        return self._text("")
 
     def __format__(self, style: str) -> str:
-        return format(
-            self.value if sys._getframe(1).f_code.co_filename.startswith(LIBRARY) else int(self), style
-        )
+        return self._text(style)
+
+    def _text(self, style: str) -> str:
+        """The library words its errors before it knows that it has one, and an error is traced again with ints."""
+        if not sys._getframe(2).f_code.co_filename.startswith(LIBRARY):
+            return format(int(self), style)
+        return Size.__repr__(self) if self.scope.has_names else format(self.value, style)
 
     def __pow__(self, other: Any, modulus: int | None = None) -> Any:
         if modulus is not None or (isinstance(other, int) and not 0 <= other <= 8):

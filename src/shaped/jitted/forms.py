@@ -6,13 +6,16 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 from shaped.core.value import Value
+from shaped.errors import ShapeError
 from shaped.jitted.arguments import Arguments
 from shaped.jitted.variants import Form, Variant
 from shaped.jitted.varying import History, Measures, Symbols
+from shaped.shapes.annotations import read_pattern, without_alias
 from shaped.shapes.dims import Symbolic
+from shaped.tensors import Tensor
 
 # With more tensors than this among the arguments, most are likely to be parameters.
 FEW_TENSORS = 8
@@ -111,23 +114,17 @@ def _free_dims(arguments: Arguments, measures: Measures, function: Callable[...,
 
 def _constant_axes(arguments: Arguments, function: Callable[..., Any]) -> set[tuple[int, int]]:
     """The id and the axis of each argument's dim that is annotated `L[n]`."""
-    from shaped.contracts.forms import TensorForm
-    from shaped.contracts.reading import read_form, resolve
-
     args, kwargs = arguments.rebuilt(iter(arguments.tensors), iter(arguments.ints))
     found: set[tuple[int, int]] = set()
     written = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
     # Annotations that cannot be read say nothing.
-    with suppress(TypeError, ValueError, NameError):
-        described = inspect.signature(function)
-        for name, value in described.bind(*args, **kwargs).arguments.items():
-            hint = resolve(
-                name, described.parameters[name].annotation, getattr(written, "__globals__", {}), {}
-            )
-            if isinstance(value, Value) and isinstance(form := read_form(name, hint), TensorForm):
-                found |= {
-                    (id(value), axis) for axis in _constants_of(form.shape, len(value._signature.shape))
-                }
+    with suppress(TypeError, ValueError, NameError, AttributeError, ShapeError):
+        hints = get_type_hints(written)
+        for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
+            hint = without_alias(hints.get(name))
+            if isinstance(value, Value) and get_origin(hint) is Tensor:
+                pattern = read_pattern("jit", get_args(hint)[1:])
+                found |= {(id(value), axis) for axis in _constants_of(pattern, len(value._signature.shape))}
     return found
 
 

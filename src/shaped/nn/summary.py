@@ -12,6 +12,7 @@ from typing import Any
 
 from shaped.core.modes import no_grad
 from shaped.core.value import Value
+from shaped.errors import TraceError
 from shaped.nn.cells import Assignable
 from shaped.nn.members import Route, walk
 from shaped.nn.module import Module
@@ -133,6 +134,9 @@ def _table(model: Module, inputs: tuple[object, ...]) -> tuple[list[list[str]], 
 
 
 def _output_shapes(model: Module, inputs: tuple[object, ...]) -> dict[str, str]:
+    # It imports most of `jit`, which a program that only builds layers does not need.
+    from shaped.jitted.abstract import eval_shape
+
     # A copy shares the elements, and takes whatever the call does to buffers.
     trial: Any = copy.deepcopy(model).eval()
     names = {id(module): name for name, module in trial.named_modules()}
@@ -144,13 +148,18 @@ def _output_shapes(model: Module, inputs: tuple[object, ...]) -> dict[str, str]:
         if event == "return" and code.co_name == "__call__" and code.co_argcount:
             name = names.get(id(frame.f_locals.get(code.co_varnames[0])))
             if name is not None:
-                outputs[name] = _shapes_of(result)
+                outputs.setdefault(name, _shapes_of(result))
 
     earlier = sys.getprofile()
     sys.setprofile(watch)
     try:
         with no_grad():
-            trial(*inputs)
+            try:
+                eval_shape(trial, *inputs)
+            except TraceError:  # It looks at elements, which only real tensors have.
+                if not any(isinstance(each, Value) for each in inputs):
+                    raise
+                trial(*inputs)
     finally:
         sys.setprofile(earlier)
     return outputs
