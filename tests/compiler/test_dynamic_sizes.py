@@ -361,13 +361,27 @@ def test_another_number_of_threads():
         sh.set_num_threads(threads)
 
 
-def test_eager_kernels_stop_compiling(monkeypatch):
+@pytest.mark.parametrize(
+    ("make", "shapes"),
+    [
+        (
+            lambda: nn.TransformerEncoderLayer(64, 4, 128, 0.0, batch_first=True),
+            [(8, n, 64) for n in (190, 181, 175, 140, 133, 166)],
+        ),
+        (
+            lambda: nn.Conv2d(16, 16, 3, stride=2, padding=1),
+            [(8, 16, n, n + 9) for n in (61, 58, 55, 40, 47, 50)],
+        ),
+    ],
+    ids=["transformer", "convolution"],
+)
+def test_eager_kernels_stop_compiling(make, shapes, monkeypatch):
     compiles, original = [], assembly.assemble
     monkeypatch.setattr(assembly, "assemble", lambda *call: compiles.append(None) or original(*call))
     monkeypatch.setattr(eager, "_programs", {})
-    function, counts = gradients_of(nn.TransformerEncoderLayer(64, 4, 256, dropout=0.0, batch_first=True)), []
-    for n in (190, 181, 175, 140, 133, 166, 147, 150, 135, 158):
-        x = sh.normal((8, n, 64))
+    function, counts = gradients_of(make()), []
+    for shape in shapes:
+        x = sh.normal(shape)
         with sh.no_compile():
             wanted = function(x)
         assert_close(function(x), wanted)

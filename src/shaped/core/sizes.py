@@ -206,6 +206,13 @@ def same(first: Any, second: Any) -> bool:
     return not (difference.scope.resolved(difference.polynomial) if is_dynamic(difference) else difference)
 
 
+def unify(first: Iterable[int], second: Iterable[int]) -> None:
+    """Tell the compiler of sizes that a caller has made equal, or of which the first is a 1 that is broadcast."""
+    for size, other in zip(first, second, strict=False):
+        if is_dynamic(size, other) and not same(size, 1):
+            operator.eq(size, other if present(size) == present(other) else 1)
+
+
 def at_most(size: int, limit: int) -> bool:
     """Whether `size <= limit` is known for all values."""
     spare = limit - size

@@ -73,7 +73,13 @@ def _found(
             return sized
     is_generic = all(x._signature.device is CPU for x in tensors)
     symbols = _symbols(measures, [each.measures.numbers for each, _ in known] if is_generic else [])
-    compiled = _compile(function, args, tensors, tracked, symbols)
+    try:
+        compiled = _compile(function, args, tensors, tracked, symbols)
+    except Exception:
+        if not symbols.is_dynamic:
+            raise
+        # With plain ints the function either works, or raises in its usual words.
+        compiled = _compile(function, args, tensors, tracked, symbols := _symbols(measures, []))
     _programs[family] = [*known, (symbols, compiled)]
     _forget_oldest()
     sized = _sized(symbols, compiled, measures)

@@ -8,7 +8,7 @@ from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
 from shaped.core.signature import Signature
-from shaped.core.sizes import same
+from shaped.core.sizes import same, unify
 from shaped.core.value import AnyTensor
 from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
@@ -25,6 +25,7 @@ _MATRIX_PRODUCTS: list[list[Callable[[Array, Array], Array]]] = [
 
 def _contracted(a: Signature, b: Signature, left: Sizes, right: Sizes, out: Sizes) -> TensorType:
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    unify(a.shape, [sizes[label] for label in left])
     return TensorType(a.dtype, tuple(sizes[label] for label in out))
 
 

@@ -12,6 +12,7 @@ from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
+from shaped.core.sizes import unify
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, boolean, i64
 from shaped.ops import views
@@ -44,7 +45,15 @@ def _bounded_arrays(xp: Any, index: Signature, size: int, call: str, wraps: bool
 
 
 def _gathered(x: Signature, index: Signature, axis: int) -> TensorType:
-    return TensorType(x.dtype, views.resized(x.shape, axis, index.shape[axis]))
+    shape = views.resized(x.shape, axis, index.shape[axis])
+    unify(index.shape, shape)
+    return TensorType(x.dtype, shape)
+
+
+def _scattered(x: Signature, index: Signature, values: Signature, axis: int, add: bool) -> TensorType:
+    unify(values.shape, views.resized(x.shape, axis, index.shape[axis]))
+    _gathered(x, index, axis)
+    return x
 
 
 def _line_starts(xp: Any, shape: Sizes, axis: int) -> Array:
@@ -147,7 +156,7 @@ GATHER = Op(
 )
 SCATTER = Op(
     "scatter",
-    lambda x, *_: x,
+    _scattered,
     _scatter,
     batch=_each_scatter,
     work=lambda result, x, index, values, axis, add: (

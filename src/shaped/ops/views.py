@@ -1,5 +1,6 @@
 """Primitives that rearrange elements. Their arguments are already checked and normalised."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -12,8 +13,8 @@ from shaped.core.dispatch import apply
 from shaped.core.modes import tracer
 from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
-from shaped.core.sizes import at_most, same
-from shaped.core.spans import counted, is_whole, lengths, span, whole
+from shaped.core.sizes import at_most, is_dynamic, same, unify
+from shaped.core.spans import counted, is_whole, length, lengths, span, whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.shapes.types import TensorType
@@ -30,7 +31,18 @@ SLAB = 16
 SLABS_FROM = 1 << 17
 
 
-def _with_shape(x: Signature, shape: Sizes, *_: object) -> TensorType:
+def _reshaped(x: Signature, shape: Sizes) -> TensorType:
+    unify([x.size], [math.prod(shape)])
+    return TensorType(x.dtype, shape)
+
+
+def _stretched(x: Signature, shape: Sizes) -> TensorType:
+    unify(x.shape[::-1], shape[::-1])
+    return TensorType(x.dtype, shape)
+
+
+def _placed(x: Signature, shape: Sizes, ranges: Ranges, fill: float) -> TensorType:
+    unify(x.shape, map(length, ranges))
     return TensorType(x.dtype, shape)
 
 
@@ -103,6 +115,8 @@ class _Concat(Op):
 
 def _concat_type(*arguments: Any) -> TensorType:
     *parts, axis = arguments
+    for part in parts[1:] if is_dynamic(*[each.size for each in parts]) else ():
+        unify(resized(part.shape, axis), resized(parts[0].shape, axis))
     return TensorType(parts[0].dtype, resized(parts[0].shape, axis, sum(x.shape[axis] for x in parts)))
 
 
@@ -118,7 +132,7 @@ def _each_place(inputs: Inputs, _: Flags, shape: Sizes, ranges: Ranges, fill: fl
 
 RESHAPE = Op(
     "reshape",
-    _with_shape,
+    _reshaped,
     lambda xp, x, shape: x.reshape(shape),
     specialise=_reshaper,
     sized=(0,),
@@ -136,7 +150,7 @@ PERMUTE = Op(
 )
 BROADCAST = Op(
     "broadcast",
-    _with_shape,
+    _stretched,
     lambda xp, x, shape: xp.broadcast_to(x, shape),
     widens=False,
     derivative=lambda grad, out, x, shape: grad,
@@ -155,7 +169,7 @@ SLICE = Op(
 )
 PLACE = Op(
     "place",
-    _with_shape,
+    _placed,
     _place,
     widens=False,
     work=_copying,
