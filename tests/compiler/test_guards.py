@@ -355,6 +355,11 @@ def test_a_config_of_transformers_compiles(traces):
     assert len(traces) == 2
 
 
+def test_the_type_of_a_size_that_varies():
+    jitted = sh.jit(lambda x: x * (type(x.shape[0]) is int))
+    assert [jitted(sh.ones((size,))).sum().item() for size in range(2, 7)] == [2, 3, 4, 5, 6]
+
+
 def test_a_result_that_is_copied_from_state():
     history = [1]
     jitted = sh.jit(lambda: history)

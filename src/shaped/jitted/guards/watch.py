@@ -12,7 +12,9 @@ from weakref import ref
 
 import numpy as np
 
+from shaped.core.traced_size import TracedSize
 from shaped.core.value import Value
+from shaped.errors import TraceError
 from shaped.jitted.guards import frames, natives, places
 from shaped.jitted.guards.hooks import listening
 from shaped.jitted.guards.instructions import Access, accesses, variable_count
@@ -30,6 +32,10 @@ _ROLES = {
     for role in ("REPORTING", "INERT", "BY_NAME", "BY_KEY", "OF_LAYOUT", "SHALLOW", "COPYING")
     for function in getattr(natives, role)
 }
+
+
+class _NeedsInts(TraceError):
+    """A dynamic size cannot pass for an int here, so the function must be traced with constant ones."""
 
 
 class _Running(NamedTuple):
@@ -142,6 +148,8 @@ class Watch:
         self._frame = frame
         try:
             action(*arguments)
+        except _NeedsInts:
+            raise
         except Exception as error:  # The instruction itself is likely to raise next, in its own words.
             self._give_up(f"jit cannot follow it ({type(error).__name__}: {error})")
         finally:
@@ -292,6 +300,9 @@ class Watch:
     def _native(self, frame: FrameType, function: Any, args: Sequence[Any]) -> None:
         read, role = self.read, _ROLES.get(id(function))
         if role == "INERT":
+            is_users = self._frames[id(frame)].origin is Origin.USER
+            if is_users and function is type and type(args[0]) is TracedSize and args[0].scope.is_open:
+                raise _NeedsInts(f"it takes the type() of a size{self._line()}")
             return
         if role == "REPORTING":
             if any(isinstance(each, io.IOBase) and not natives.is_console(each) for each in args):
