@@ -1,6 +1,5 @@
 from itertools import islice
 
-import numpy as np
 import pytest
 
 import shaped as sh
@@ -106,7 +105,7 @@ def test_progress_goes_to_stderr(capsys):
     [
         ([sh.ones((3, 2)), sh.ones((4,))], 2, sh.ShapeError, r"\(3, 2\) and \(4,\).*same number of rows"),
         ([sh.ones(())], 2, sh.ShapeError, "rank 1 or more"),
-        ([np.ones(3)], 2, TypeError, "shaped.tensor"),
+        ([iter([1, 2])], 2, TypeError, "a data set with a length"),
         ([sh.ones((3,))], 0, sh.ShapeError, "batch_size must be at least 1"),
         ([], 1, TypeError, "without a tensor"),
     ],

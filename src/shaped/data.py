@@ -1,28 +1,33 @@
-"""Shuffled, typed batches of tensors that fit in memory."""
+"""Shuffled, typed batches of tensors, arrays, memory maps and data sets."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from itertools import islice
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shaped.collation import Padded, read_rows
 from shaped.core import ranks
-from shaped.core.conversion import adopt, constant
+from shaped.core.conversion import constant
 from shaped.core.modes import recording
 from shaped.core.value import AnyTensor, Value
 from shaped.distributed import replicas, world
 from shaped.dtypes import DType, i64
-from shaped.functional.generator import shared_generator
+from shaped.functional.creation import tensor
+from shaped.functional.generator import default_generator, shared_generator
 from shaped.functional.random import randint
 from shaped.nn.state import Stateful
-from shaped.ops.indexing import gather
-from shaped.shapes.requirements import refusal, require_rank, require_size, require_tensor
+from shaped.shapes.requirements import refusal, require_number, require_rank, require_size
+from shaped.shapes.types import TensorType
 from shaped.tensors import Tensor
 
-__all__ = ["Batches", "batches"]
+__all__ = ["Batches", "Dataset", "Padded", "batches"]
 
 Batch = TypeVar("Batch", covariant=True)
 DT1 = TypeVar("DT1", bound=DType)
@@ -31,6 +36,14 @@ DT3 = TypeVar("DT3", bound=DType)
 Row1 = TypeVarTuple("Row1")
 Row2 = TypeVarTuple("Row2")
 Row3 = TypeVarTuple("Row3")
+
+
+class Dataset(Protocol):
+    """Anything with a length whose items are numbered from 0: a list, an array, or PyTorch's `Dataset`."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: int, /) -> Any: ...
 
 
 class Batches(Stateful, Generic[Batch]):
@@ -43,18 +56,26 @@ class Batches(Stateful, Generic[Batch]):
 
     def __init__(
         self,
-        tensors: Sequence[AnyTensor],
+        sources: Sequence[Dataset],
         batch_size: int,
         shuffle: bool,
         drop_last: bool,
         shard: bool | None,
         progress: bool,
+        pad: float | None = None,
+        prefetch: int = 2,
     ) -> None:
-        _require_columns(tensors)
+        self._count = _row_count(sources)
+        require_size("batches", "prefetch", prefetch)
+        require_number("batches", pad or 0)
         require_size("batches", "batch_size", batch_size, 1)
         self.epoch = 0
         is_shared = shard is not False and world.size() > 1
-        self._tensors = tuple(replicas.same_data(tensors) if is_shared else tensors)
+        # A DataFrame's subscripts are labels, not rows.
+        sources = [np.asarray(each) if hasattr(each, "iloc") else each for each in sources]
+        self._sources = _agreed(sources) if is_shared else sources
+        self._pad = pad
+        self._prefetch = 0 if all(map(_is_in_memory, sources)) else prefetch
         self._batch_size, self._shuffle, self._drop_last = batch_size, shuffle, drop_last
         self._shard, self._progress = shard, progress
         self._seed = int(randint(0, 1 << 32, (), generator=shared_generator).item()) if shuffle else 0
@@ -107,7 +128,7 @@ class Batches(Stateful, Generic[Batch]):
             self.epoch, self._rows_done, self._looked_to = self.epoch + 1, 0, 0
 
     def _loop(self, starts: range) -> Iterator[tuple[Batch, int]]:
-        count, epoch = self._tensors[0].shape[0], self.epoch
+        count, epoch = self._count, self.epoch
         is_sharded, steps = self._is_sharded(), replicas.steps_taken()
         # Unlike NumPy's newer generators, this one promises the same numbers in every release.
         order = (
@@ -115,10 +136,16 @@ class Batches(Stateful, Generic[Batch]):
             if self._shuffle
             else np.arange(count)
         )
-        for start in self._with_bar(starts):
-            rows = order[start : start + starts.step]
-            with replicas.sharded(rows) if is_sharded else nullcontext(rows) as own:
-                yield self._take(own), start + len(rows)
+        shared_out = replicas.sharded if is_sharded else nullcontext
+
+        def own_rows(start: int) -> NDArray[np.int64]:
+            with shared_out(order[start : start + starts.step]) as own:
+                return own
+
+        with closing(self._read(map(own_rows, starts))) as read:
+            for start, batch in zip(self._with_bar(starts), read, strict=True):
+                with shared_out(rows := order[start : start + starts.step]):
+                    yield batch, start + len(rows)
         if is_sharded and self._shard is None and starts and replicas.steps_taken() == steps:
             raise RuntimeError(
                 f"cannot end a loop over batches that took no gradient: this rank saw only its part of the rows, "
@@ -131,7 +158,7 @@ class Batches(Stateful, Generic[Batch]):
 
     def _starts(self, first: int) -> range:
         step = self._batch_size * (world.size() if self._is_sharded() else 1)
-        return range(first, self._tensors[0].shape[0] - (step - 1 if self._drop_last else 0), step)
+        return range(first, self._count - (step - 1 if self._drop_last else 0), step)
 
     def _with_bar(self, starts: range) -> Iterable[int]:
         if not self._progress or world.rank():
@@ -142,8 +169,35 @@ class Batches(Stateful, Generic[Batch]):
             starts, f"epoch {self.epoch + 1}", len(self), initial=len(self) - len(starts), unit="batch"
         )
 
+    def _read(self, wanted: Iterator[NDArray[np.int64]]) -> Generator[Any, None, None]:
+        """The batches of these rows. After the first, a thread reads them ahead, in order."""
+        if self._prefetch:
+            before = default_generator.get_state().tolist()
+            first = [*map(self._take, islice(wanted, 1))]
+            # Draws that raced with the loop's own would not repeat, and a checkpoint would be past them.
+            draws = default_generator.get_state().tolist() != before
+            if first and not draws:
+                yield from self._read_ahead(first.pop(), wanted)
+            yield from first
+        yield from map(self._take, wanted)
+
+    def _read_ahead(self, batch: Any, wanted: Iterator[NDArray[np.int64]]) -> Iterator[Any]:
+        reader = ThreadPoolExecutor(1, "shaped-batches")
+        ahead: deque[Future[Any]] = deque()
+        try:
+            while True:
+                ahead += [
+                    reader.submit(self._take, rows) for rows in islice(wanted, self._prefetch - len(ahead))
+                ]
+                yield batch
+                if not ahead:
+                    return
+                batch = ahead.popleft().result()
+        finally:
+            reader.shutdown(cancel_futures=True)
+
     def _take(self, rows: NDArray[np.int64]) -> Any:
-        taken = [gather(x, adopt(rows.reshape(-1, *[1] * (x.ndim - 1)), x.device), 0) for x in self._tensors]
+        taken = [read_rows(each, rows, self._pad) for each in self._sources]
         return taken[0] if len(taken) == 1 else tuple(taken)
 
     # Plain ints, not cells: writing a cell between two compiled steps would slow the second.
@@ -161,14 +215,43 @@ class Batches(Stateful, Generic[Batch]):
         self._is_saved, self._looks, self._looked_to = True, 0, 0
 
 
-def _require_columns(tensors: Sequence[AnyTensor]) -> None:
-    if not tensors:
-        raise TypeError("cannot call batches without a tensor")
-    types = [require_tensor("batches", x._signature if isinstance(x, Value) else x) for x in tensors]
+def _is_in_memory(source: object) -> bool:
+    return isinstance(source, Value) or (type(source) is np.ndarray and source.flags.owndata)
+
+
+def _agreed(sources: Sequence[Any]) -> list[Any]:
+    """The same data on every rank. Of what is not in memory, only the lengths are compared."""
+    held = {at: tensor(each) for at, each in enumerate(sources) if _is_in_memory(each)}
+    held = dict(zip(held, replicas.same_data([*held.values()]), strict=True))
+    if len(held) < len(sources):
+        world.from_first(np.array(0), f"makes batches of {len(sources[0])} rows")
+    return [held.get(at, each) for at, each in enumerate(sources)]
+
+
+def _type_of(source: Any) -> TensorType:
+    if isinstance(source, Value):
+        return source._signature
+    if isinstance(source, np.ndarray):
+        return TensorType(i64, source.shape)
+    if isinstance(source, str | Mapping) or not (
+        hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    ):
+        raise TypeError(
+            f"cannot call batches on {type(source).__name__}: it needs a tensor, an array, "
+            "or a data set with a length whose items are numbered from 0"
+        )
+    return TensorType(i64, (len(source),))
+
+
+def _row_count(sources: Sequence[Dataset]) -> int:
+    if not sources:
+        raise TypeError("cannot call batches without a tensor, an array or a data set")
+    types = [*map(_type_of, sources)]
     for each in types:
         require_rank("batches", each, 1)
         if each.shape[0] != types[0].shape[0]:
             raise refusal("batches", "they must have the same number of rows", types[0], each)
+    return len(sources[0])
 
 
 @overload
@@ -221,15 +304,32 @@ def batches(
     shard: bool | None = ...,
     progress: bool = ...,
 ) -> Batches[tuple[AnyTensor, ...]]: ...
+@overload
 def batches(
-    *tensors: AnyTensor,
+    *sources: Dataset,
+    batch_size: int,
+    shuffle: bool = ...,
+    drop_last: bool = ...,
+    shard: bool | None = ...,
+    progress: bool = ...,
+    pad: float | None = ...,
+    prefetch: int = ...,
+) -> Batches[Any]: ...
+def batches(
+    *sources: Any,
     batch_size: int,
     shuffle: bool = True,
     drop_last: bool = False,
     shard: bool | None = None,
     progress: bool = False,
+    pad: float | None = None,
+    prefetch: int = 2,
 ) -> Batches[Any]:
-    """The same rows of each tensor, `batch_size` at a time: a tuple of tensors, or for one tensor a tensor.
+    """The same rows of each source, `batch_size` at a time: a tuple of batches, or for one source a batch.
+
+    A source is a tensor, an array, a memory map or a `Dataset`. A data set's items are stacked, within their
+    tuples and dicts. With `pad`, each part that has an axis is filled with that value to the batch's longest,
+    and comes as `Padded`. A thread reads `prefetch` batches ahead, of what is not a tensor or an array in memory.
 
     With `shuffle`, each epoch has a new order, which follows from `shaped.seed`. `progress` draws a bar.
     Under MPI each rank gets `batch_size` rows of its own in a loop that trains, or as `shard` says.
@@ -239,4 +339,4 @@ def batches(
     (3, 3) [0, 1, 2]
     (2, 3) [3, 4]
     """
-    return Batches(tensors, batch_size, shuffle, drop_last, shard, progress)
+    return Batches(sources, batch_size, shuffle, drop_last, shard, progress, pad, prefetch)

@@ -9,13 +9,13 @@ from shaped.core.checked import checked
 from shaped.core.sizes import is_dynamic
 from shaped.core.spans import counted
 from shaped.core.value import AnyTensor
-from shaped.dtypes import FLOATS, NUMBERS, i64, total_dtype
+from shaped.dtypes import FLOATS, NUMBERS, f64, i64, total_dtype
 from shaped.functional.annotations import DT, Axes, Narrow, RuleAxes, TensorOf, Wide
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.functional.reduction import reduced, safe_root
 from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
-from shaped.ops.elementwise import keep
+from shaped.ops.elementwise import cast, keep
 from shaped.ops.views import Sizes
 from shaped.shapes.broadcasting import broadcast_freely, combine
 from shaped.shapes.dims import DYNAMIC, Dim, differ, show
@@ -163,14 +163,16 @@ def _cross(x: AnyTensor, other: AnyTensor, back: int) -> AnyTensor:
 def _norm(x: AnyTensor, p: float, axes: Sizes, keepdims: bool) -> AnyTensor:
     if p == 0 or not math.prod([x.shape[axis] for axis in axes]):
         return reduction.total(x.sign().abs(), axes, keepdims)
-    if p == 2:
-        return safe_root(reduction.total(x.square(), axes, keepdims))
     if p == 1:
         return reduction.total(x.abs(), axes, keepdims)
     if math.isinf(p):
         return (reduction.maximum if p > 0 else reduction.minimum)(x.abs(), axes, keepdims)
-    total = reduction.total((x == 0).where(0 if p > 0 else math.inf, x.abs() ** p), axes, keepdims)
-    return keep(total != 0, total ** (1 / p))
+    # In f32 the square of 1e20 would overflow, and that of 1e-30 vanish.
+    wide = cast(x, f64)
+    if p == 2:
+        return cast(safe_root(reduction.total(wide.square(), axes, keepdims)), x.dtype)
+    total = reduction.total((x == 0).where(0 if p > 0 else math.inf, wide.abs() ** p), axes, keepdims)
+    return cast(keep(total != 0, total ** (1 / p)), x.dtype)
 
 
 def _norm_rule(x: TensorType, p: Scalar, axis: RuleAxes, keepdims: bool) -> TensorType:
