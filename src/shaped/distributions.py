@@ -288,7 +288,7 @@ class MultivariateNormal(Generic[DT, *Dims]):
         return linalg.solve_triangular(self.scale_tril, columns[None], upper=False)[0].square().sum((-2, -1))
 
     def _divergence(self, other: MultivariateNormal[DT, *tuple[Any, ...]]) -> TensorOf[DT]:
-        spread = other._squares(self.scale_tril + self.loc.zeros_like()[..., None])
+        spread = other._squares(self.scale_tril.broadcast_like((*self.loc.shape, self.loc.shape[-1])))
         return spread * 0.5 - other.log_prob(self.loc) - self.entropy()
 
 

@@ -6,15 +6,18 @@ import torch
 import shaped as sh
 from tests.functional.test_opinfo import CASES, EAGER_ONLY, TOLERANCES, agreeing
 
+# The routines that run on the host have their programs in test_ops.py.
+NAMES = [name for name in CASES if not name.startswith(("linalg.", "fft.", "stft"))]
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_eager(name):
     assert sum(agreeing(name, dtype, lambda function: function, 3, "cuda") for dtype in TOLERANCES)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in EAGER_ONLY])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in EAGER_ONLY])
 def test_compiled(name):
     assert any(
         agreeing(name, dtype, sh.jit, 1, "cuda") for dtype in (torch.float32, torch.int64, torch.float64)

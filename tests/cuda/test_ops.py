@@ -7,7 +7,7 @@ import shaped as sh
 from tests.functional import programs
 
 # These call LAPACK, pocketfft or another of NumPy's or SciPy's routines.
-ON_HOST = {"logarithms", "running", "segments", "fft", "stft"}
+ON_HOST = {"digamma", "running", "segments", "fft", "stft"}
 ON_HOST |= {"solve", "cholesky", "determinants", "qr", "eigh", "svd", "lstsq"}
 
 

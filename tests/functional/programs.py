@@ -1,16 +1,18 @@
 """A small call of nearly every differentiable op: a function, then the shapes of its float arguments."""
 
+import math
+from inspect import signature
+
 import shaped as sh
+from shaped.functional.custom import _primitives
 
 LABELS = sh.tensor([2, 0, 2])
 INDEX = sh.tensor([[0, 3], [1, 1], [2, 0]])
 GENERATOR = sh.Generator()
 MATRIX, ROW, IMAGE = (3, 4), (4,), (2, 2, 5, 4)
 
-UNARY = """abs neg sign square floor exp expm1 sin cos tanh erf sigmoid relu leaky_relu gelu silu softplus
-softmax log_softmax logsumexp sum mean prod var std max min normalize standardize nan_to_num flip tril triu
-transpose"""
-POSITIVE = "sqrt rsqrt recip log log1p"
+UNARY = """leaky_relu gelu silu softplus softmax log_softmax logsumexp sum mean prod var std max min normalize
+standardize nan_to_num flip tril triu transpose"""
 BINARY = """add sub mul div rem fmod minimum maximum mse_loss rmse_loss l1_loss huber_loss smooth_l1_loss
 binary_cross_entropy_with_logits cross_entropy"""
 SQUARE = (3, 3)
@@ -20,9 +22,26 @@ def definite(a):
     return a @ a.transpose() + (a[0].ones_like() * 3).diag()
 
 
+# Every differentiable primitive of one tensor is tested without being named here.
+ELEMENTWISE = [
+    name
+    for name, op in _primitives().items()
+    if op.elementwise
+    and callable(op.derivative)
+    and list(signature(getattr(sh, name, definite)).parameters) == ["x"]
+]
+DOMAINS = (lambda x: x, lambda x: x.tanh() * 0.9, lambda x: x * x + 0.5, lambda x: x * x + 1.5)
+
+
+def within_domain(op):
+    probe = sh.tensor([-2.0, 0.0, math.pi / 2], sh.f64)
+    domain = next(each for each in DOMAINS if op(each(probe)).abs().max() < 100)
+    return lambda x: op(domain(x))
+
+
 PROGRAMS = {
     **{name: (getattr(sh, name), MATRIX) for name in UNARY.split()},
-    **{name: (lambda x, name=name: getattr(sh, name)(x * x + 0.5), MATRIX) for name in POSITIVE.split()},
+    **{name: (within_domain(getattr(sh, name)), MATRIX) for name in ELEMENTWISE},
     **{name: (getattr(sh, name), MATRIX, MATRIX) for name in BINARY.split()},
     "broadcast": (lambda x, y, z: x * y / z, MATRIX, ROW, (3, 1)),
     "pow": (lambda x, y: (x * x + 0.5) ** y + x**3 + x**-2 + 2**y, MATRIX, ROW),
@@ -72,12 +91,6 @@ PROGRAMS = {
     "kl_div": (lambda x, y: sh.kl_div(x, y.exp()) + sh.kl_div(x, y, log_target=True), MATRIX, MATRIX),
     "atan2": (sh.atan2, MATRIX, ROW),
     "logaddexp": (sh.logaddexp, MATRIX, ROW),
-    "inverse functions": (
-        lambda x: (t := x.tanh() * 0.9).asin() * t.acos() + t.atanh() + (t + 2).acosh() + t.tan(),
-        MATRIX,
-    ),
-    "hyperbolic": (lambda x: x.sinh() * x.atan() + x.cosh() * x.asinh(), MATRIX),
-    "logarithms": (lambda x: (p := x * x + 0.5).log2() * p.log10() + p.lgamma() * p.digamma(), MATRIX),
     "gates": (lambda x: x.logsigmoid() * x.elu(0.5) + x.mish() * (x * 3).hardswish(), MATRIX),
     "running": (lambda x: x.tril(1).cumprod(1) + x.logcumsumexp(0), MATRIX),
     "quantiles": (lambda x: x.median(1).values + x.quantile(0.4, 1), MATRIX),

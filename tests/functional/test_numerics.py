@@ -88,7 +88,7 @@ def test_sets_and_ranks_with_nan():
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize(
-    "options", [{"size": (4, 13)}, {"scale_factor": 0.37}, {"size": (1, 9), "align_corners": True}]
+    "options", [{"size": (4, 13)}, {"scale_factor": 0.37}, {"size": (2, 9), "align_corners": True}]
 )
 def test_antialiasing(mode, options):
     x = np.random.default_rng(0).normal(size=(1, 2, 11, 9))
@@ -104,3 +104,25 @@ def test_antialiasing(mode, options):
 def test_finfo(ours, theirs):
     for name in ("bits", "eps", "min", "max", "tiny"):
         assert getattr(sh.finfo(ours), name) == getattr(torch.finfo(theirs), name)
+
+
+def gram(x):
+    return x @ x.transpose() + sh.eye(x.shape[-2])
+
+
+VARYING = {
+    "batch of systems": lambda x: sh.linalg.solve(gram(x.unflatten(1, (2, 3))), x[:, :2]),
+    "one system": lambda x: sh.linalg.cholesky(gram(x)).diagonal(),
+    "fft": lambda x: sh.fft.rfft(x, axis=0),
+    "segments": lambda x: x.segment_softmax(sh.arange(x.shape[0]) % 3, x.shape[0]),
+}
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_a_varying_size_is_not_compiled_for_each_value(name):
+    jitted = sh.jit(VARYING[name])
+    for rows in (37, 50, 41, 60):
+        x = sh.normal((rows, 6), dtype=sh.f64, generator=sh.Generator(rows))
+        with sh.no_compile():
+            assert sh.allclose(jitted(x), VARYING[name](x))
+    assert len(jitted.explain().partition("Compiled for:")[2].strip().splitlines()) == 2

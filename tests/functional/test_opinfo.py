@@ -129,4 +129,6 @@ def test_eager(name):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in EAGER_ONLY])
 def test_compiled(name):
-    assert sum(agreeing(name, dtype, sh.jit, count) for dtype, count in COMPILED_SAMPLES.items())
+    # Small matrices are written out element by element, which is slow to compile.
+    counts = {torch.float32: 1} if name.startswith("linalg.") and not EVERYTHING else COMPILED_SAMPLES
+    assert sum(agreeing(name, dtype, sh.jit, count) for dtype, count in counts.items())

@@ -160,6 +160,7 @@ SEGMENT_MAX = Op(
     on_host(_greatest),
     derivative=(_greatest_derivative, None),
     batch=_each_greatest,
+    sized=(0,),
 )
 
 

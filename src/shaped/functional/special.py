@@ -134,7 +134,7 @@ def _lgamma(xp: Any, narrow: Array) -> Array:
 LGAMMA = unary_op(
     "lgamma",
     FLOATS,
-    with_formula(lambda x: scipy("special").gammaln(x), _lgamma),
+    with_formula(lambda x: scipy("special").gammaln(np.where(x == -np.inf, np.inf, x)), _lgamma),
     lambda grad, out, x: times(grad, x.digamma()),
     slowness=4,
 )

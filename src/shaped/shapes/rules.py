@@ -21,6 +21,7 @@ from shaped.shapes.types import TensorType
 F = TypeVar("F", bound=Callable[..., Any])
 
 _HOMES = {name: f"shaped.functional.{family}" for family, ops in FAMILIES.items() for name in ops.split()}
+# `shaped.linalg` exports these too.
 _HOMES |= {f"linalg.{name}": _HOMES[name] for name in FAMILIES["matrices"].split() if name != "norm"}
 # Modules that rules use, and modules that define ops. Any other, outside the standard library, is a stub.
 _IMPORTED = ("shaped.dtypes", "shaped.errors", "shaped.markers", "shaped.shapes", "typing_extensions")

@@ -70,6 +70,7 @@ FFT: Op = Op(
     _spectrum,
     on_host(_kernel),
     derivative=_derivative,
+    sized=(2,),
     batch=lambda inputs, _, kind, axes, *rest: apply(
         FFT, tuple(inputs), kind, tuple([axis + 1 for axis in axes]), *rest
     ),
