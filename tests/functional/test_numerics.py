@@ -6,6 +6,7 @@ import scipy.special
 import torch
 
 import shaped as sh
+from shaped import fft, linalg
 from tests.compiler.ulps import errors
 
 EXACT = {
@@ -107,13 +108,13 @@ def test_finfo(ours, theirs):
 
 
 def gram(x):
-    return x @ x.transpose() + sh.eye(x.shape[-2])
+    return x @ x.transpose() + sh.eye(x.shape[-2], dtype=x.dtype)
 
 
 VARYING = {
-    "batch of systems": lambda x: sh.linalg.solve(gram(x.unflatten(1, (2, 3))), x[:, :2]),
-    "one system": lambda x: sh.linalg.cholesky(gram(x)).diagonal(),
-    "fft": lambda x: sh.fft.rfft(x, axis=0),
+    "batch of systems": lambda x: linalg.solve(gram(x.unflatten(1, (2, 3))), x[:, :2]),
+    "one system": lambda x: linalg.cholesky(gram(x)).diagonal(),
+    "fft": lambda x: fft.rfft(x, axis=0),
     "segments": lambda x: x.segment_softmax(sh.arange(x.shape[0]) % 3, x.shape[0]),
 }
 
