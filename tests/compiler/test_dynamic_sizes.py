@@ -268,6 +268,7 @@ def test_caches_of_one_structure_share_code_and_are_not_kept(traces):
         assert [each() for each in references] == [None] * 8
     finally:
         gc.enable()
+    assert "scatter" in jitted.explain()
     assert len(traces) == 3
 
 

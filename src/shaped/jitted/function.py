@@ -182,7 +182,7 @@ class Jitted(Generic[P, R]):
             if any(type(part) is Identity and part[1] == gone for part in key):
                 dropped = self._variants.pop(key, ())
                 self._last, self._last_at_trace = (
-                    None if each and each[0] in dropped else each
+                    (each[0].emptied(), ()) if each and each[0] in dropped else each
                     for each in (self._last, self._last_at_trace)
                 )
         self._forms.forget(gone)
@@ -212,7 +212,7 @@ class Jitted(Generic[P, R]):
         variant, arrays = self._last_call("profile")
         if not variant.compiled.program.fits():
             raise TraceError(
-                "cannot profile the last call: its parameters have been frozen or converted since"
+                "cannot profile the last call: its parameters have been frozen, converted or deleted since"
             )
         return reports.timings(variant.compiled.program.profile(arrays, variant.compiled.sizing))
 

@@ -213,7 +213,10 @@ class Program:
         return binding.values
 
     def fits(self) -> bool:
-        return all(x.cell._signature is x.signature and x.cell._record is x.record for x in self.held)
+        is_bound = len(self.held) == len(self.graph.state)
+        return is_bound and all(
+            x.cell._signature is x.signature and x.cell._record is x.record for x in self.held
+        )
 
     def _bind(self, version: object) -> _Binding:
         if self._footprint.writes:  # The values that it lends refer to the arrays.

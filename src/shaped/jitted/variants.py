@@ -119,6 +119,12 @@ class Variant:
         # If this gives nothing true, there is no `stale_reason`.
         self.may_be_stale = (lambda: True) if form.pins or form.leaves else self.guards.may_be_stale
 
+    def emptied(self) -> Variant:
+        """One that holds none of the call's objects, and only serves for reports."""
+        other = object.__new__(Variant)
+        other.compiled = self.compiled.holding(None)
+        return other
+
     def stale_reason(self, tensors: Sequence[AnyTensor]) -> str | None:
         """Why this variant does not fit a call with the right signatures, if it does not."""
         if change := self.guards.change():
