@@ -40,6 +40,8 @@ _SILENT = {
     "_weakrefset": frozenset({"_remove"}),
     "shaped": frozenset({"__getattr__"}),
     "shaped.nn.members": frozenset({SEARCH}),
+    # The trace follows a cell's elements itself.
+    "shaped.nn.cells": frozenset({"_data"}),
     "shaped.core.dispatch": frozenset({"plan", "run_kernel"}),
 }
 
