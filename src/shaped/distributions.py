@@ -12,7 +12,8 @@ from typing import Any, Generic, TypeVar, overload
 
 from shaped import linalg
 from shaped.core.value import AnyTensor
-from shaped.dtypes import i64
+from shaped.dtypes import FLOATS, i64
+from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, Operand, TensorOf
 from shaped.functional.creation import tensor
 from shaped.functional.generator import Generator
@@ -30,6 +31,10 @@ def _pair(first: Any, second: Any) -> tuple[AnyTensor, AnyTensor]:
     if not isinstance(first, Tensor) and not isinstance(second, Tensor):
         first = tensor(first * 1.0)
     zeros = (first + second).zeros_like()
+    if zeros.dtype not in FLOATS:
+        raise DTypeError(
+            f"cannot make a distribution of {zeros.dtype}: it needs floats; convert with to_dtype"
+        )
     return first + zeros, second + zeros
 
 
@@ -177,8 +182,9 @@ class Bernoulli(Generic[DT, *Dims]):
         share = uniform((*shape, *probs.shape), dtype=probs.dtype, device=probs.device, generator=generator)
         return (share < probs).to_dtype(self.probs.dtype)
 
-    def log_prob(self, value: TensorOf[DT]) -> TensorOf[DT]:
-        return _weighted(value, self._log_yes) + _weighted(1 - value, self._log_no)
+    def log_prob(self, value: Operand[DT]) -> TensorOf[DT]:
+        outcome = value + self.probs.zeros_like()
+        return _weighted(outcome, self._log_yes) + _weighted(1 - outcome, self._log_no)
 
     def entropy(self) -> Tensor[DT, *Dims]:
         return 0 - _weighted(self.probs, self._log_yes) - _weighted(self._log_no.exp(), self._log_no)
@@ -214,8 +220,8 @@ class Categorical(Generic[DT, *Dims]):
     def sample(self, shape: Sequence[int] = (), *, generator: Generator | None = None) -> TensorOf[i64]:
         return self.logits.broadcast_like((*shape, *self.logits.shape)).categorical(generator=generator)
 
-    def log_prob(self, value: TensorOf[Any]) -> TensorOf[DT]:
-        count = self.logits.shape[-1]
+    def log_prob(self, value: TensorOf[Any] | int) -> TensorOf[DT]:
+        value, count = tensor(value, device=self.logits.device), self.logits.shape[-1]
         refuse((value < 0) | (value >= count), "cannot call log_prob: the value{} is not a class", IndexError)
         labels = value + self.logits[..., 0].zeros_like().to_dtype(value.dtype)
         return self.logits.broadcast_like((*labels.shape, count)).gather(-1, labels[..., None])[..., 0]

@@ -68,6 +68,11 @@ def test_an_op_refuses_what_is_not_a_tensor_by_its_name(name):
             raise result
 
 
+def test_an_unknown_keyword_is_named_before_a_missing_argument():
+    with pytest.raises(TypeError, match=r"cumsum\(\) got an unexpected keyword argument 'dim'"):
+        sh.ones((2,)).cumsum(dim=0)
+
+
 def test_the_lists_of_ops_are_current():
     stale = [path.name for path, text in exports.generated().items() if path.read_text() != text]
     assert stale == [], "run python scripts/exports.py"

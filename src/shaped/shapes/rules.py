@@ -51,6 +51,8 @@ class ShapeRule:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if kwargs:  # An unknown keyword, such as `dim`, says more than the argument that is then missing.
+                self.__signature__.bind_partial(*args, **kwargs)
             given = self.__signature__.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self._op.__name__}() {error}") from None

@@ -267,11 +267,12 @@ def _cholesky_unrolled(a: AnyTensor) -> AnyTensor:
         for row in rows[j:]:
             row[j] = reduce(operator.sub, map(operator.mul, row[:j], top[:j]), row[j])
         pivots.append(top[j])
-        top[j:] = [top[j].sqrt(), *[top[j].zeros_like()] * (len(rows) - j - 1)]
+        top[j:] = [top[j].sqrt()]
+        share = top[j].recip()
         for row in rows[j + 1 :]:
-            row[j] = row[j] / top[j]
+            row[j] = row[j] * share
     refuse(reduce(operator.or_, [each <= 0 for each in pivots]), _INDEFINITE, LinAlgError)
-    return views.reshape(stacked([each for row in rows for each in row]), a.shape)
+    return stacked([views.pad(stacked(row), [(0, len(rows) - len(row))]) for row in rows], 1)
 
 
 def _cholesky_kernel(a: Array) -> Array:
