@@ -1,4 +1,4 @@
-"""Probability distributions, whose types hold their dtype and the shape of one draw.
+"""Probability distributions, whose types hold the dtype and shape of `loc`, `low` or `probs`: batch dims first.
 
 `sample` draws without a gradient, and `rsample` with one for the parameters. Both take a `shape` to put in
 front. `log_prob` broadcasts as arithmetic does, so values of `(N, 1)` against a batch of `(N,)` are an error.
@@ -202,7 +202,7 @@ class Categorical(Generic[DT, *Dims]):
     """
 
     def __init__(
-        self, probs: Tensor[DT, *Dims, Any] | None = None, logits: Tensor[DT, *Dims, Any] | None = None
+        self, probs: Tensor[DT, *Dims] | None = None, logits: Tensor[DT, *Dims] | None = None
     ) -> None:
         _one_of("Categorical", probs, logits)
         if probs is not None:
