@@ -168,10 +168,15 @@ print((kilobytes("VmHWM") - before) * 1024 / sum(each.numpy().nbytes for each in
 """
 
 
+@pytest.fixture(scope="module")
+def large_file(tmp_path_factory):
+    weight, path = sh.ones((1024, 1024), sh.bf16), tmp_path_factory.mktemp("large") / "model"
+    sh.io.save_safetensors(path, {f"{at}.weight": weight for at in range(48)})
+    return path
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(("mmap", "keep_dtype"), [(False, True), (True, True), (True, False)])
-def test_the_peak_is_near_the_size_of_the_weights(tmp_path, mmap, keep_dtype):
-    weight = sh.ones((1024, 1024), sh.bf16)
-    sh.io.save_safetensors(path := tmp_path / "model", {f"{at}.weight": weight for at in range(48)})
-    command = [sys.executable, "-c", PEAK.format(mmap, keep_dtype), path]
+def test_the_peak_is_near_the_size_of_the_weights(large_file, mmap, keep_dtype):
+    command = [sys.executable, "-c", PEAK.format(mmap, keep_dtype), large_file]
     assert 0.8 < float(subprocess.run(command, capture_output=True, check=True).stdout) < 1.2
