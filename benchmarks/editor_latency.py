@@ -3,10 +3,10 @@
     PYTHONPATH=STUBS python -m benchmarks.editor_latency [--edits N] [--memory N] [--no-pyrefly]
 
 `benchmarks.pyrefly_catches` says how to install STUBS. The model is several examples in one file, in a project of
-20 files, and Pyrefly gets the same in PyTorch's spelling. Each edit is one of `benchmarks.mutants`. It is timed
-until the server has reported a new error and then answered a request for the file's hints, so an edit in which a
-server finds no error does not count for that server. "Whole file" is the time until a hover is answered, for
-which `shaped lsp` checks every function.
+20 files, and Pyrefly gets the same in PyTorch's spelling. Each edit is one of `benchmarks.mutants`. An answer is a
+report of errors, and then the reply to a request for the file's hints. "New error" is the time to the first answer
+that has one, over the edits in which that server finds one. "Whole file" is the time until `shaped lsp` has checked
+every function. The figures are medians.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from lsprotocol import types
@@ -60,6 +61,12 @@ def edits_of(parts: list[Model], count: int) -> list[str]:
         joined([part._replace(source=each.source) if part is each.model else part for part in parts])
         for each in random.Random(0).sample(every, count)
     ]
+
+
+class Timing(NamedTuple):
+    first_answer: float
+    new_error: float | None
+    whole_file: float
 
 
 class Protocol(LanguageServerProtocol):
@@ -114,23 +121,24 @@ class Editor:
         await self.client.text_document_hover_async(params)
         return time.perf_counter()
 
-    async def timed(self, text: str, known: set[str]) -> tuple[float | None, float]:
-        """The seconds until a new error and the hints, if there is one, and until the whole file is checked."""
+    async def timed(self, text: str, known: set[str]) -> Timing:
+        start, answers = time.perf_counter(), []
 
-        async def new_error() -> float:
-            while await self.reports.get() <= known:
-                pass
-            await self.hints()
-            return time.perf_counter()
+        async def follow() -> None:
+            errors = known
+            while errors <= known:
+                errors = await self.reports.get()
+                await self.hints()
+                answers.append(time.perf_counter() - start)
 
-        start = time.perf_counter()
         self.write(text)
-        first = asyncio.create_task(new_error())
+        following = asyncio.create_task(follow())
         whole = await self.hover() - start
         try:
-            return await asyncio.wait_for(first, 0.5) - start, whole
+            await asyncio.wait_for(following, 0.5)
         except TimeoutError:
-            return None, whole
+            return Timing(answers[0], None, whole)
+        return Timing(answers[0], answers[-1], whole)
 
 
 def make_project(folder: Path, text: str, parts: list[Model], spell) -> None:
@@ -165,17 +173,22 @@ async def latency(server: str, suite: str, count: int, folder: Path) -> None:
         editor.write(text)
         await editor.reports.get()
     await editor.stop()
-    firsts = sorted(first for first, _ in timings if first is not None)
-    figures = [statistics.median(firsts), firsts[-1]] if firsts else []
+    errors = [each.new_error for each in timings if each.new_error is not None]
     print_row(
         f"{suite}, {len(joined(parts).splitlines())} lines",
         server,
         duration(start_up),
-        f"{len(firsts)} of {count}",
-        *(map(duration, figures) if figures else "--"),
-        sum(each <= 0.3 for each in firsts),
-        duration(statistics.median(whole for _, whole in timings)),
+        summary([each.first_answer for each in timings]),
+        summary(errors),
+        duration(statistics.median(each.whole_file for each in timings)) if server == "shaped" else "",
     )
+
+
+def summary(seconds: list[float]) -> str:
+    if not seconds:
+        return "none found"
+    quick = f"{sum(each <= 0.3 for each in seconds)} of {len(seconds)} within 300 ms"
+    return f"{duration(statistics.median(seconds))} (slowest {duration(max(seconds))}; {quick})"
 
 
 async def memory(count: int, folder: Path) -> None:
@@ -203,7 +216,7 @@ def main() -> None:
     parser.add_argument("--no-pyrefly", action="store_true")
     options = parser.parse_args()
     if options.edits:
-        columns = "Start", "Edits with an error", "Median", "Slowest", "Within 300 ms", "Whole file"
+        columns = "Start", "First answer", "New error", "Whole file"
         print_row("Model", "Server", *columns, is_header=True)
     for suite in SUITES if options.edits else ():
         for server in list(SERVERS)[: 1 if options.no_pyrefly else None]:

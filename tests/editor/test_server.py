@@ -243,6 +243,7 @@ COLUMN = "x: Tensor[f32, B, L[1]], y: Tensor[f32, B]", "pass"
             ["sh.reshape_like(x, (b, t, h, k)).permute(0, 2, 1, 3)"],
         ),
         (COLUMN, "x @ x", []),
+        (("x: Tensor[f32, B, T, H, K], y: Tensor[f32, T, K]", "pass"), "x * y", []),
     ],
 )
 async def test_each_quick_fix_ends_the_error(edit, start, wrong, fixes):

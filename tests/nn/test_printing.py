@@ -36,6 +36,10 @@ def test_a_module_keeps_a_repr_of_its_own():
     assert repr(nn.Sequential(Named())) == "Sequential(\n  0: named Named()\n)"
 
 
+def test_a_function_among_layers_prints_as_its_name():
+    assert repr(nn.Sequential(sh.relu, nn.Flatten())) == "Sequential(\n  0: relu\n  1: Flatten()\n)"
+
+
 def test_the_table_escapes_what_it_shows():
     table = Tower(4, name="<b>")._repr_html_()
     assert "<b>" not in table

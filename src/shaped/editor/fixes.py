@@ -97,7 +97,9 @@ class _Fixer:
         if only_ones and not isinstance(getattr(higher, "ctx", None), ast.Store):
             call = f".squeeze({extra[0] if len(extra) == 1 else tuple(extra)})"
             yield Fix(f"Drop an axis with {call}", [self._followed(higher, call)])
-        if only_ones or advised or (extra and not isinstance(node, ast.Call)):
+        # `x / x.sum(1)` is a common slip. With the extra axes elsewhere, the cause is more often a missing permute.
+        is_prefix = many[: len(few)] == few and not isinstance(node, ast.Call)
+        if only_ones or advised or is_prefix:
             extra = extra or list(range(len(many) - len(few)))
             index = ", ".join("None" if axis in extra else ":" for axis in range(max(extra, default=0) + 1))
             if extra and not isinstance(getattr(lower, "ctx", None), ast.Store):

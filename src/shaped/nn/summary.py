@@ -5,7 +5,7 @@ import html
 import reprlib
 import sys
 from collections.abc import Container
-from inspect import signature
+from inspect import isroutine, signature
 from itertools import groupby
 from types import FrameType
 from typing import Any
@@ -45,7 +45,11 @@ def tree(model: Module) -> str:
         # The sizes of the library's layers say what their parameters are.
         is_library = type(part).__module__.startswith("shaped.")
         inner = [each for each in held[name] if each in held or not is_library]
-        rows = _folded([(each.removeprefix(name).lstrip("."), shown(each)) for each in inner])
+        parts = [(each.removeprefix(name).lstrip("."), shown(each)) for each in inner]
+        members = {str(key): each for key, each in part._members()}
+        parts += [(key, each.__name__) for key, each in members.items() if isroutine(each)]
+        order = {key: position for position, key in enumerate(members)}
+        rows = _folded(sorted(parts, key=lambda row: order.get(row[0].partition(".")[0], len(order))))
         if not rows:
             return f"{type(part).__name__}({_settings(part)})"
         body = "\n".join(filter(None, [_settings(part), *rows])).replace("\n", "\n  ")
