@@ -94,7 +94,7 @@ def test_a_notebook_that_cannot_be_read_is_named(tmp_path, capsys, content):
 def test_no_arguments_check_the_project_with_its_settings(tmp_path):
     settings = '[tool.mypy]\ndisallow_untyped_defs = true\nexclude = ["^old/"]\n'
     skipped = {"old/a.py": UNTYPED, "env/pyvenv.cfg": "", "env/b.py": UNTYPED, "build/c.py": UNTYPED}
-    checked = {"train.py": UNTYPED, "other/train.py": UNTYPED.replace("f(", "g(")}
+    checked = {"train.py": UNTYPED, "other/train.py": UNTYPED}
     make({"pyproject.toml": settings, ".gitignore": "build/\n", **skipped, **checked}, tmp_path)
     write("work.ipynb", WRONG)
     done = run_module(tmp_path, "shaped", "check", "--no-error-summary")

@@ -36,9 +36,15 @@ def plan(arguments: Sequence[str]) -> Plan:
         return Plan([rest], [], options.error_summary)
     found = list(_files(options))
     notebooks = [each for each in found if each.suffix == ".ipynb"]
-    runs = [
-        [*rest, *paths] for paths in _without_clashes([e for e in found if e.suffix != ".ipynb"], options)
-    ]
+    runs: list[list[str]] = []
+    seen: set[tuple[str, bytes]] = set()
+    for modules in _without_clashes([each for each in found if each.suffix != ".ipynb"], options):
+        # From a shared cache, the copy of a file would get the errors of the original, with the original's path.
+        contents = {(module, Path(path).read_bytes()) for module, path in modules.items()}
+        is_apart = options.cache_dir != os.devnull and any(text.strip() for _, text in contents & seen)
+        cache = [f"--cache-dir={Path(options.cache_dir, f'run-{len(runs)}')}"] * is_apart
+        runs.append([*rest, *cache, *modules.values()])
+        seen |= contents
     return Plan(runs if found else [[*rest, "."]], notebooks, options.error_summary)
 
 
@@ -59,11 +65,16 @@ def _files(options: Options) -> Iterator[Path]:
         inner[:] = sorted(each for each in inner if is_wanted(Path(folder, each)))
         for path in (Path(folder, name) for name in sorted(names)):
             is_shadowed = path.suffix == ".py" and f"{path.name}i" in names
-            if path.suffix in (".py", ".pyi", ".ipynb") and not is_shadowed and is_wanted(path):
+            if (
+                path.suffix in (".py", ".pyi", ".ipynb")
+                and not is_shadowed
+                and path.is_file()
+                and is_wanted(path)
+            ):
                 yield path
 
 
-def _without_clashes(paths: Sequence[Path], options: Options) -> list[list[str]]:
+def _without_clashes(paths: Sequence[Path], options: Options) -> list[dict[str, str]]:
     """mypy refuses two modules of one name, such as `a/train.py` and `b/train.py`, so those get a run each."""
     finder = SourceFinder(FileSystemCache(), options)
     by_folder: dict[str, list[BuildSource]] = {}
@@ -81,4 +92,4 @@ def _without_clashes(paths: Sequence[Path], options: Options) -> list[list[str]]
             runs.append(modules)
         else:
             run.update(modules)
-    return [list(each.values()) for each in runs]
+    return runs
