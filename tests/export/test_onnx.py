@@ -69,7 +69,7 @@ def test_example_models_at_several_sizes(name, export):
 # Dropout reseeds its generator. The others need ops that ONNX lacks.
 LEFT_OUT = {
     "dropout",
-    "logarithms",
+    "digamma",
     "segments",
     "running",
     "determinants",
