@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import TypeVar, TypeVarTuple
 
-from shaped import dtypes
+from shaped import dims, dtypes
 from shaped.analysis import calls, modules, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.sources import in_library
@@ -87,6 +88,8 @@ def member(m: Machine, owner: External, name: str) -> Value:
 
 def public_names(module: str) -> list[str]:
     """What `import *` brings. A name that is left out is only unknown."""
+    if module == "shaped.dims":
+        return [name for name, each in vars(dims).items() if isinstance(each, TypeVar | TypeVarTuple)]
     known = [*rules.__all__, *(path.removeprefix("shaped.") for path in _known() if in_library(path))]
     names = [
         *(name.partition(".")[0] for name in known),

@@ -63,6 +63,8 @@ def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:
 def equal_when_exact(left: Polynomial, right: Polynomial) -> bool:
     """Whether the two agree once divisions are exact: `H*(D//H)` and `D`, or `(H + 1)//2` and `H//2`."""
     difference = subtract(left, right)
+    if _vanishes_when_odd(difference):
+        return True
     for _ in range(_MOST_ASSUMPTIONS):
         try:
             if not as_fraction(difference)[0]:
@@ -73,6 +75,17 @@ def equal_when_exact(left: Polynomial, right: Polynomial) -> bool:
             break
         difference = simpler
     return _vanishes_on_multiples(difference)
+
+
+def _vanishes_when_odd(polynomial: Polynomial) -> bool:
+    """`2*(K//2) + 1 - K` is 0 for every odd K, such as the size of a kernel that is padded by `K // 2`."""
+    outer = {atom for monomial, _ in polynomial for atom in monomial}
+    odd = {v for v in outer if isinstance(v, Variable) and Quotient(of_atom(v), constant(2)) in outer}
+
+    def value(v: Variable) -> Polynomial:
+        return add(multiply(constant(2), of_atom(v)), ONE) if v in odd else of_atom(v)
+
+    return bool(odd) and not substitute(polynomial, value)
 
 
 def _vanishes_on_multiples(polynomial: Polynomial) -> bool:
