@@ -11,6 +11,7 @@ from shaped.shapes.layers import BRANCHES, CHAINS, LAYERS
 
 # Functions that make no tensor, or whose result is that of the function which they are given.
 NOT_OPS = {
+    "eval_shape",
     "explain",
     "get_num_threads",
     "grad",
