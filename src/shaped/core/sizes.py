@@ -234,7 +234,7 @@ def divides(divisor: int, size: int) -> bool:
 
 def growth(size: int) -> tuple[int, int]:
     """A key by which each positive size sorts after its divisors."""
-    return (len(size.polynomial[0][0]), size.polynomial[0][1]) if isinstance(size, Size) else (0, size)
+    return (len(size.polynomial[0][0]), abs(size.polynomial[0][1])) if isinstance(size, Size) else (0, size)
 
 
 def divisors(size: int, most: int) -> list[int]:

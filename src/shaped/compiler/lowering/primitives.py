@@ -110,6 +110,7 @@ class Lowering:
     def _needed_in_memory(self, nodes: Sequence[Node], results: Collection[Node]) -> set[Node]:
         """Values that are read out of order or many times over. The need passes through views."""
         needed = set(results)
+        summed = {each for node in nodes if node.op is ADD for each in node.inputs}
         for node in reversed(nodes):
             if node in self._hosted or node.op is CONTRACT or (node.op in _VIEWS and node in needed):
                 needed.update(node.inputs)
@@ -119,7 +120,9 @@ class Lowering:
                 needed.update(
                     x for x in node.inputs if typical(x.signature.size) < typical(node.signature.size)
                 )
-            if node.op in _VIEWS and node.inputs[0].signature.size == node.signature.size:
+            is_whole_view = node.op in _VIEWS and node.inputs[0].signature.size == node.signature.size
+            # Each sum that a placed value joins writes it again.
+            if is_whole_view or (node.op is ops.PLACE and node in summed):
                 self._users[node.inputs[0]] += self._users[node] - 1
         return {node for node in needed if not isinstance(node, Literal) and node.op is not SIZE}
 
@@ -196,7 +199,9 @@ class Lowering:
         return value if is_nested else self.value(node)
 
     def _joined_patches(self, node: Node) -> Patches | None:
-        first, second = (self._values[each] if self._users[each] == 1 else None for each in node.inputs)
+        first, second = (
+            self._values[x] if self._users[x] == 1 or x.op is ops.PLACE else None for x in node.inputs
+        )
         return first.plus(second) if isinstance(first, Patches) and isinstance(second, Patches) else None
 
 
