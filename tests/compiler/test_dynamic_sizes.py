@@ -133,6 +133,17 @@ def test_a_dim_annotated_as_constant_stays_so():
     assert [isinstance(size, int) for size in (*x, *y)] == [False, True, False, False]
 
 
+def test_contracts_are_checked_on_dynamic_sizes(traces):
+    @sh.typechecked
+    def doubled(x: Tensor[f32, N], count: N) -> Tensor[f32, sh.Mul[L[2], N]]:
+        return x.repeat(2)
+
+    jitted = agrees(doubled, [[(n,), n] for n in LENGTHS])
+    assert len(traces) == 2
+    with pytest.raises(sh.ShapeError, match='argument "count"'):
+        jitted(sh.ones((8,)), 9)
+
+
 def test_views_keep_their_layout_at_every_size(traces):
     jitted = sh.jit(lambda x, y: x.tanh() @ y)
     for n in LENGTHS:

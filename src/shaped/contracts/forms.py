@@ -68,8 +68,13 @@ def _is_size(value: object) -> bool:
     return hasattr(value, "__index__") and not isinstance(value, Iterable | type)
 
 
+def _integer(value: Any) -> int:
+    """A size that `jit` takes at run time passes for an int, and stays as it is."""
+    return value if isinstance(value, int) and not isinstance(value, bool) else operator.index(value)
+
+
 def _size_key(value: Any) -> object:
-    return operator.index(value) if type(value) is int or _is_size(value) else type(value)
+    return _integer(value) if type(value) is int or _is_size(value) else type(value)
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class SizeForm(Form):
         return _size_key(value)
 
     def _demands(self, subject: str, value: Any) -> Iterator[Demand]:
-        yield Expectation(subject, self.size, operator.index(value))
+        yield Expectation(subject, self.size, _integer(value))
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ class ShapeForm(Form):
     def _demands(self, subject: str, value: tuple[Any, ...]) -> Iterator[Demand]:
         if not all(map(_is_size, value)):
             raise TypeError(f"{subject} must be a tuple of integers")
-        yield Expectation(subject, self.shape, tuple(map(operator.index, value)))
+        yield Expectation(subject, self.shape, tuple(map(_integer, value)))
 
 
 @dataclass(frozen=True)

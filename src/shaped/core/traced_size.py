@@ -26,7 +26,7 @@ from shaped.shapes.types import TensorType
 # Their tables are caches, in which it does no harm that equal sizes have different keys.
 _CACHES = (
     *[os.path.join(LIBRARY, "core", name) for name in ("dispatch", "checked", "size")],
-    os.path.join(LIBRARY, "graph", ""),
+    *[os.path.join(LIBRARY, package, "") for package in ("graph", "contracts")],
 )
 
 # A size as a rank-0 tensor. Its input only says on which device the result belongs.

@@ -57,7 +57,9 @@ def origin_of(module: str, function: str = "") -> Origin:
     for origin, prefixes in _PREFIXES.items():
         if f"{module}.".startswith(prefixes):
             return origin
-    return Origin.STANDARD if package_of(module) in _STANDARD else Origin.USER
+    # The constructor of a named tuple is generated in a namespace of its own.
+    is_standard = package_of(module) in _STANDARD or module.startswith("namedtuple_")
+    return Origin.STANDARD if is_standard else Origin.USER
 
 
 def is_ours(module: object) -> bool:
