@@ -4,10 +4,9 @@ import pytest
 import torch
 
 import shaped as sh
-from tests.functional.test_opinfo import CASES, EAGER_ONLY, TOLERANCES, agreeing
+from tests.functional.test_opinfo import CASES, EAGER_ONLY, EVERYTHING, TOLERANCES, agreeing, is_costly
 
-# The routines that run on the host have their programs in test_ops.py.
-NAMES = [name for name in CASES if not name.startswith(("linalg.", "fft.", "stft"))]
+NAMES = [name for name in CASES if EVERYTHING or not is_costly(name)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -1,6 +1,7 @@
 """How each of PyTorch's OpInfo entries is spelled here. Each function takes PyTorch's arguments."""
 
 import operator
+import re
 
 import shaped as sh
 
@@ -169,6 +170,16 @@ LOSSES = "nll_loss mse_loss l1_loss huber_loss smooth_l1_loss kl_div binary_cros
 # The shapes of their results depend on the data.
 EAGER_ONLY = ("nonzero", "unique", "bincount")
 
+
+def is_costly(name):
+    """Its samples are large, or slow to make or to compile, so that by default only a few run."""
+    return bool(
+        re.search(
+            r"3d|linalg|fft|stft|searchsorted|unique|nll_loss|grid_sample|cdist|quantile|median|cumprod", name
+        )
+    )
+
+
 CASES = {
     **{name: getattr(sh, name) for name in SAME.split()},
     **{f"nn.functional.{name}": getattr(sh, name) for name in FUNCTIONAL.split()},
@@ -199,7 +210,6 @@ CASES = {
     "stft": stft,
     "linalg.solve_triangular": solve_triangular,
     "linalg.pinv": pinv,
-    "linalg.pinv/singular": lambda a, b: sh.linalg.pinv(a @ b.transpose()),
     "linalg.lstsq": lambda a, b, driver=None: sh.linalg.lstsq(a, b),
     "linalg.diagonal": renamed(sh.diagonal, dim1="axis1", dim2="axis2"),
     "linalg.vector_norm": renamed(sh.norm, ord="p"),

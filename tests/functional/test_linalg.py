@@ -101,6 +101,15 @@ def test_a_norm_does_not_overflow_or_vanish():
         assert sh.tensor([3 * scale, 4 * scale]).norm().item() == pytest.approx(5 * scale, rel=1e-6, abs=0)
 
 
+def test_the_pseudo_inverse_at_a_lower_rank():
+    def total(m, a):
+        return m.linalg.pinv(a @ a[:3].transpose(0, 1)).sin().sum()
+
+    a = np.random.default_rng(0).normal(size=(5, 2))
+    theirs = torch.func.grad(lambda a: total(torch, a))(torch.tensor(a))
+    np.testing.assert_allclose(sh.grad(lambda a: total(sh, a))(sh.tensor(a)).numpy(), theirs.numpy())
+
+
 def test_least_squares_reports_the_residuals_and_the_rank():
     a, b = np.random.default_rng(0).normal(size=(2, 6, 3))
     for got, wanted in zip(linalg.lstsq(sh.tensor(a), sh.tensor(b)), np.linalg.lstsq(a, b), strict=True):

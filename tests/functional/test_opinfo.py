@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import shaped as sh
-from tests.functional.opinfo_cases import CASES, COMPARED, EAGER_ONLY, NotShared
+from tests.functional.opinfo_cases import CASES, COMPARED, EAGER_ONLY, NotShared, is_costly
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -124,11 +124,12 @@ def agreeing(name, dtype, transform, count, device="cpu"):
 
 @pytest.mark.parametrize("name", CASES)
 def test_eager(name):
-    assert sum(agreeing(name, dtype, lambda function: function, 60) for dtype in TOLERANCES)
+    assert sum(
+        agreeing(name, dtype, lambda function: function, 6 if is_costly(name) else 60) for dtype in TOLERANCES
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in EAGER_ONLY])
 def test_compiled(name):
-    # Small matrices are written out element by element, which is slow to compile.
-    counts = {torch.float32: 1} if name.startswith("linalg.") and not EVERYTHING else COMPILED_SAMPLES
+    counts = {torch.float32: 1} if is_costly(name) and not EVERYTHING else COMPILED_SAMPLES
     assert sum(agreeing(name, dtype, sh.jit, count) for dtype, count in counts.items())
