@@ -28,6 +28,7 @@ Inputs: TypeAlias = Sequence[AnyTensor]
 Flags: TypeAlias = Sequence[bool]
 
 SLAB = 16
+FEW_PARTS = 4
 SLABS_FROM = 1 << 17
 
 
@@ -47,8 +48,12 @@ def _placed(x: Signature, shape: Sizes, ranges: Ranges, fill: float) -> TensorTy
 
 
 def _copying(result: Signature, *arguments: object) -> int:
-    """NumPy copies as fast as one thread can, and each part takes a kernel of its own to compile."""
-    return result.size // (16 * max(2, sum(isinstance(each, Signature) for each in arguments)))
+    """NumPy copies as fast as one thread can, but from 128 KiB on into pages that it must first fault in.
+
+    Each part takes a kernel of its own to compile.
+    """
+    parts = sum(isinstance(each, Signature) for each in arguments)
+    return result.size * result.dtype.bits // 32 if parts <= FEW_PARTS else result.size // (16 * parts)
 
 
 def _slices(ranges: Ranges) -> tuple[slice, ...]:
