@@ -57,11 +57,14 @@ def _batches(m: Machine, *columns: Value, batch_size: Value, **options: Value) -
     return (Run(batch(DYNAMIC), DYNAMIC, at),)
 
 
-def _per_axis(m: Machine, call: Value, name: Value, value: Value, rank: Value, least: Value = 1) -> Value:
-    def rule(value: Dim | tuple[Dim, ...]) -> tuple[Dim, ...]:
-        return per_axis(str(call), name, value, rank, least)
+def _per_axis_rule(
+    value: Dim | tuple[Dim, ...], call: str, name: str, rank: int, least: int
+) -> tuple[Dim, ...]:
+    return per_axis(call, name, value, rank, least)
 
-    return tensors.apply(m, rule, [value], {})
+
+def _per_axis(m: Machine, call: Value, name: Value, value: Value, rank: Value, least: Value = 1) -> Value:
+    return tensors.apply(m, _per_axis_rule, [value, str(call), name, rank, least], {})
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
