@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 from shaped import linalg
 from shaped.core.value import AnyTensor
-from shaped.dtypes import FLOATS, i64
+from shaped.dtypes import FLOATS, DType, i64
 from shaped.errors import DTypeError
-from shaped.functional.annotations import DT, Dims, Operand, TensorOf
+from shaped.functional.annotations import Operand, TensorOf
 from shaped.functional.creation import tensor
 from shaped.functional.generator import Generator
 from shaped.functional.random import normal, uniform
@@ -22,6 +22,9 @@ from shaped.ops.assertion import refuse
 from shaped.tensors import Tensor
 
 __all__ = ["Bernoulli", "Categorical", "MultivariateNormal", "Normal", "Uniform", "kl_divergence"]
+
+DT = TypeVar("DT", bound=DType)
+Dims = TypeVarTuple("Dims")
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 

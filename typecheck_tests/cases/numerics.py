@@ -49,3 +49,16 @@ def case_distributions(x: Tensor[f32, N, K], y: Tensor[f32, N]) -> None:
     assert_type(Categorical(logits=x).log_prob(Categorical(logits=x).sample()), Tensor[f32, N])
     assert_type(MultivariateNormal(x, sh.eye(x.shape[1])).log_prob(x), Tensor[f32, N])
     Normal(y[:, None], 1.0).log_prob(y)  # error: [shape] the result would be (N, N)
+
+
+def prior(x: Tensor[f32, N]) -> Normal[f32, N]:
+    return Normal(x, 1.0)
+
+
+def surprise(p: Normal[f32, N], y: Tensor[f32, N]) -> Tensor[f32, N]:
+    return -p.log_prob(y)
+
+
+def case_distributions_in_annotations(x: Tensor[f32, N], y: Tensor[f32, K]) -> None:
+    assert_type(surprise(prior(x), x), Tensor[f32, N])
+    surprise(prior(x), y)  # error: [shape] "surprise"

@@ -43,12 +43,27 @@ def settings(layer: str) -> list[str]:
     return [each.name for each in parameters if each.kind is Parameter.KEYWORD_ONLY]
 
 
+def _held(cls: Class) -> str | None:
+    """The attribute, and parameter, whose dtype and shape are a distribution's type arguments."""
+    if cls.scope.source.module != "shaped.distributions":
+        return None
+    return "loc" if cls.name.endswith("Normal") else "low" if cls.name == "Uniform" else "probs"
+
+
 def settings_from(cls: Class, given: dict[str, Value]) -> dict[str, Value]:
+    if (name := _held(cls)) and isinstance(x := given.get(cls.parameters[0]), StaticTensor):
+        if cls.name == "MultivariateNormal":
+            square = StaticTensor(x.dtype, x.shape[-1:] * 2)
+            return {name: x, "covariance_matrix": None, "scale_tril": square}
+        other = {"loc": "scale", "low": "high"}.get(name)
+        return {name: x, other: x} if other else {name: x, "logits": None}
     pairs = zip(cls.parameters, settings(cls.name) if cls.scope.source.is_library else (), strict=False)
     return {setting: given[parameter] for parameter, setting in pairs if parameter in given}
 
 
 def type_arguments(instance: Instance, cls: Class) -> dict[str, Value]:
+    if name := _held(cls):
+        return {cls.parameters[0]: instance.fields.get(name)}
     if cls.scope.source.is_library:
         return {
             key: instance.fields.get(name)

@@ -136,6 +136,10 @@ class Reader:
             return Spec("dtype", (self.dtype(origin),)) if self._choices(origin) else ANY
         if isinstance(origin, type):
             return Spec("dtype", (self.dtype(origin),))
+        if isinstance(origin, Class) and origin.scope.source.module == "shaped.distributions" and args:
+            # Its type arguments are those of one tensor that it holds.
+            held = Spec("tensor", (inner.dtype(args[0]), inner.pattern(args[1:]), False))
+            return Spec("instance", (origin, held))
         if isinstance(origin, Class):
             return Spec("instance", (origin, *map(inner.spec, args)))
         if path in _TENSORS:
