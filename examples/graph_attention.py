@@ -4,7 +4,7 @@ python examples/graph_attention.py
 """
 
 import shaped as sh
-from shaped import L, Tensor, f32, i64, nn, optim
+from shaped import Dyn, L, Tensor, f32, i64, nn, optim
 from shaped.dims import E, N
 
 NODES, EDGES, CLASSES, LABELLED = 1000, 8000, 4, 200
@@ -18,8 +18,8 @@ class GraphAttention(nn.Module):
         self.as_target = nn.Parameter(sh.normal((heads, width), std=0.1))
 
     def __call__(
-        self, x: Tensor[f32, N, int], source: Tensor[i64, E], target: Tensor[i64, E]
-    ) -> Tensor[f32, N, int]:
+        self, x: Tensor[f32, N, Dyn], source: Tensor[i64, E], target: Tensor[i64, E]
+    ) -> Tensor[f32, N, Dyn]:
         nodes = x.shape[0]
         h = self.project(x).unflatten(1, (self.heads, self.width))
         scores = (h * self.as_source).sum(-1)[source] + (h * self.as_target).sum(-1)[target]
@@ -55,9 +55,8 @@ def main() -> None:
         optimizer.step(sh.cross_entropy(logits[:LABELLED], labels[:LABELLED]).backward())
         return (logits.argmax(1) == labels)[LABELLED:].to_dtype(f32).mean()
 
-    for _ in range(40):
-        accuracy = step()
-    print(f"accuracy on the unlabelled nodes: {accuracy:.2f}")
+    accuracies = [step() for _ in range(40)]
+    print(f"accuracy on the unlabelled nodes: {accuracies[-1]:.2f}")
 
 
 if __name__ == "__main__":

@@ -110,7 +110,10 @@ class _Gathered:
         elif kind == "instance" and isinstance(value, Instance) and parts[0] in value.cls.mro:
             given = layers.type_arguments(value, parts[0])
             for name, wanted in zip(parts[0].parameters, parts[1:], strict=False):
-                self.add(f"{name} of {subject}", wanted, given.get(name))
+                # A distribution's type arguments are those of one tensor.
+                self.add(
+                    subject if wanted.kind == "tensor" else f"{name} of {subject}", wanted, given.get(name)
+                )
 
     def _add_dtype(self, subject: str, wanted: StaticDType, given: StaticDType) -> None:
         wanted = self._bindings.get(wanted, wanted)
