@@ -32,7 +32,7 @@ def track(readings: Tensor[f32, T, L[2]], noise: Tensor[f32]) -> tuple[Tensor[f3
         gain = linalg.solve(spread, SENSOR @ covariance).transpose()
         cost = (surprise @ linalg.solve(spread, surprise) + linalg.slogdet(spread).logabsdet) / 2
         mean = mean + gain @ surprise
-        return (mean, covariance - gain @ spread @ gain.transpose()), (mean, cost)
+        return (mean, covariance - gain @ SENSOR @ covariance), (mean, cost)
 
     _, (estimates, costs) = sh.scan(step, (sh.zeros((4,)), sh.eye(4)), readings)
     return estimates, costs.mean() + math.log(math.tau)
