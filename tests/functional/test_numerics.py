@@ -88,14 +88,21 @@ def test_sets_and_ranks_with_nan():
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize(
-    "options", [{"size": (4, 13)}, {"scale_factor": 0.37}, {"size": (2, 9), "align_corners": True}]
+    "options",
+    [
+        {"size": (4, 13)},
+        {"scale_factor": 0.37},
+        {"scale_factor": 1.05},
+        {"size": (1, 9), "align_corners": True},
+    ],
 )
-def test_antialiasing(mode, options):
+def test_resizing(mode, antialias, options):
     x = np.random.default_rng(0).normal(size=(1, 2, 11, 9))
-    wanted = torch.nn.functional.interpolate(torch.tensor(x), mode=mode, antialias=True, **options)
+    wanted = torch.nn.functional.interpolate(torch.tensor(x), mode=mode, antialias=antialias, **options)
     np.testing.assert_allclose(
-        sh.tensor(x).interpolate(mode=mode, antialias=True, **options).numpy(), wanted, atol=1e-12
+        sh.tensor(x).interpolate(mode=mode, antialias=antialias, **options).numpy(), wanted, atol=1e-12
     )
 
 

@@ -49,7 +49,7 @@ class _Grid(NamedTuple):
     def step(self) -> float:
         if self.scale is not None:
             return self.scale
-        return (self.size - self.inset) / (self.samples - self.inset if self.samples > self.inset else 1)
+        return (self.size - self.inset) / (self.samples - self.inset) if self.samples > self.inset else 0
 
     @property
     def start(self) -> float:
@@ -67,7 +67,8 @@ def _grids(
         own = factor[axis - 2] if isinstance(factor, Sequence) else factor
         scale = None if own is None or align_corners else 1 / own
         # With a size that is given, equal sizes need no special case.
-        if not same(old, new) and (own is None or old != new):
+        shifts = mode == "bicubic" and not antialias and scale not in (None, 1)
+        if shifts or (not same(old, new) and (own is None or old != new)):
             grids.append(
                 _Grid(axis, old, new, scale, int(align_corners), not align_corners and mode != "nearest")
             )
