@@ -9,9 +9,10 @@ from shaped.compiler.passes.dead_stores import drop_dead_stores
 from shaped.compiler.passes.hoisting import hoist_small_work
 from shaped.compiler.passes.merging import merge_kernels
 from shaped.compiler.passes.splitting import split_reductions
+from shaped.compiler.passes.undoing import undo_around_checks
 
 
 def optimised(actions: Sequence[Action], backend: Backend) -> list[Action]:
-    actions = hoist_small_work(drop_dead_stores(actions))
+    actions = undo_around_checks(hoist_small_work(drop_dead_stores(actions)))
     actions = split_reductions(elide_copies(actions), backend.split_count)
     return drop_dead_stores(merge_kernels(actions, backend.accepts))

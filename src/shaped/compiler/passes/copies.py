@@ -17,7 +17,7 @@ def elide_copies(actions: Sequence[Action]) -> list[Action]:
     last_check = max((position for position, action in enumerate(actions) if action.may_raise), default=-1)
     renamed: dict[Allocation, Allocation] = {}
     for action in actions:
-        source, target = _whole_copy(action) or (None, None)
+        source, target = whole_copy(action) or (None, None)
         if (
             not source
             or not target
@@ -34,11 +34,11 @@ def elide_copies(actions: Sequence[Action]) -> list[Action]:
         in_place = born in old_uses and isinstance(first, LoopKernel) and first.replaces(target, source)
         if all(use < born or (use == born and in_place) for use in old_uses):
             renamed[source] = target
-    rewritten = [_renamed(action, renamed) for action in actions]
-    return [action for action in rewritten if len(set(_whole_copy(action) or ())) != 1]
+    rewritten = [renamed_action(action, renamed) for action in actions]
+    return [action for action in rewritten if len(set(whole_copy(action) or ())) != 1]
 
 
-def _whole_copy(action: Action) -> tuple[Allocation, Allocation] | None:
+def whole_copy(action: Action) -> tuple[Allocation, Allocation] | None:
     if not isinstance(action, LoopKernel) or not action.is_copy:
         return None
     load, store = action.nest.steps
@@ -47,7 +47,7 @@ def _whole_copy(action: Action) -> tuple[Allocation, Allocation] | None:
     return (load.buffer, store.buffer) if whole and same_place(load, store) else None
 
 
-def _renamed(action: Action, renamed: dict[Allocation, Allocation]) -> Action:
+def renamed_action(action: Action, renamed: dict[Allocation, Allocation]) -> Action:
     def view(old: View) -> View:
         return old._replace(buffer=renamed.get(old.buffer, old.buffer))
 
