@@ -18,8 +18,10 @@ def symbolic(*shape):
     return sh.TensorType(sh.f32, shape)
 
 
+# `nll_loss` takes one label for each row.
 @pytest.mark.parametrize(
-    "name", [name for name in sh.__all__ if name.endswith(("_loss", "_logits", "kl_div"))]
+    "name",
+    sorted({name for name in sh.__all__ if name.endswith(("_loss", "_logits", "kl_div"))} - {"nll_loss"}),
 )
 def test_a_loss_never_broadcasts(run, name):
     with pytest.raises(sh.ShapeError, match=rf"{name} to \(2, 1\) and \(2,\): a loss needs equal shapes"):
