@@ -1,6 +1,7 @@
 """Tensors on their way to NumPy, PyTorch, JAX, pickle and text."""
 
 import copy
+import ctypes
 import pickle
 
 import numpy as np
@@ -33,6 +34,14 @@ def test_dlpack_with_pytorch_copies_both_ways(dtype):
     assert theirs.tolist() == expected
     theirs.zero_()
     assert (x.tolist(), back.transpose().tolist(), back.dtype) == (expected, expected, dtype)
+
+
+def test_a_dlpack_export_says_that_it_is_a_writable_copy():
+    capsule = strided().__dlpack__(max_version=(1, 0))
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    # The flags follow the version and two pointers. Bit 0 says read-only, and bit 1 copied.
+    assert ctypes.c_uint64.from_address(address + 24).value == 0b10
 
 
 def test_dlpack_with_jax():

@@ -98,8 +98,13 @@ def to_capsule(x: AnyTensor, **options: Any) -> Any:
     if options.pop("copy", None) is False:
         raise BufferError("cannot export a tensor through DLPack with copy=False: tensors are immutable")
     note_read(x, "DLPack")
-    copy = x.device.xp.array(require_values(x, "export a tensor through DLPack"), order="C")
-    return copy.__dlpack__(**options)
+    array = require_values(x, "export a tensor through DLPack")
+    if isinstance(
+        array, np.ndarray
+    ):  # NumPy marks the capsule as a copy, so the consumer need not make another.
+        return array.__dlpack__(copy=True, **options)
+    # CuPy refuses `copy=True` within the GPU.
+    return x.device.xp.array(array, order="C").__dlpack__(**options)
 
 
 def dlpack_device(x: AnyTensor) -> tuple[int, int]:
