@@ -7,6 +7,7 @@ import pytest
 
 import shaped as sh
 from shaped import dtypes
+from shaped.compiler.cuda import cublas
 from tests.cuda.comparing import assert_same, whole_numbers
 
 SPECIAL = [0.0, -0.0, 0.1, 1.0, -2.5, 3.0, 1e10, -1e30, math.inf, -math.inf, math.nan]
@@ -62,6 +63,22 @@ def test_a_zero_keeps_its_sign():
 @pytest.mark.parametrize("dtype", [sh.f16, sh.bf16], ids=str)
 def test_halves_accumulate_in_f32(dtype, mode):
     assert_same(lambda x: (x.sum(), x.mean(), x @ x), sh.ones((4096,), dtype), mode=mode)
+
+
+@pytest.mark.parametrize("dtype", [sh.f16, sh.bf16], ids=str)
+@pytest.mark.parametrize("sides", [(64, 4096, 48), (33, 4099, 7)])
+def test_products_of_halves_go_to_cublas_as_halves_and_sum_in_f32(dtype, sides, mode, monkeypatch):
+    seen, multiply = [], cublas.Handle.multiply
+
+    def noting(handle, gemm, addresses):
+        seen.append([each.buffer.dtype for each in (gemm.left, gemm.right, gemm.result)])
+        multiply(handle, gemm, addresses)
+
+    monkeypatch.setattr(cublas.Handle, "multiply", noting)
+    rows, depth, columns = sides
+    x, y = (whole_numbers(shape, dtype).abs() % 3 for shape in ((rows, depth + 1), (columns, depth)))
+    assert_same(lambda x, y: x[:, 1:] @ y.transpose(), x, y, mode=mode)
+    assert seen == [[dtype, dtype, sh.f32]]
 
 
 def test_random_draws_are_those_of_the_cpu(mode):

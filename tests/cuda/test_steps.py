@@ -67,6 +67,17 @@ def test_a_step_sees_new_batches_floats_rates_and_weights(mode):
     assert losses(Training("cuda", mode)) == pytest.approx(losses(Training("cpu", lambda x: x)), rel=1e-4)
 
 
+def test_calls_that_do_not_wait_each_get_their_own_arguments():
+    @sh.jit
+    def slow(x, scale):
+        for _ in range(6):
+            x = (x @ x).tanh()
+        return x.sum() * 0 + scale
+
+    x = sh.ones((256, 256), device="cuda")
+    assert [each.item() for each in [slow(x, turn + 0.5) for turn in range(20)]] == [*np.arange(20) + 0.5]
+
+
 def test_a_step_is_one_graph_and_one_copy_each_way(events):
     training = Training("cuda")
     batch = whole_numbers((64, 96)).to("cuda"), sh.tensor(np.arange(64) % 10, device="cuda")

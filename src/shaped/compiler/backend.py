@@ -18,6 +18,9 @@ class Backend(Protocol):
     def multiplies_pairs(self) -> bool:
         """Whether a product of bf16 is faster on pairs of them than on f32."""
 
+    def multiplies_halves(self) -> bool:
+        """Whether a product takes f16 and bf16 operands as they are, and sums in f32."""
+
     def accepts(self, merged: LoopKernel, first: LoopKernel) -> bool:
         """Whether `first` is still fast with more steps merged into it."""
 

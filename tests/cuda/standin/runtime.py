@@ -16,7 +16,7 @@ events = Counter()
 # The IR behind each PTX text.
 sources = {}
 
-_allocations = WeakSet()
+_allocations, _pinned = WeakSet(), WeakSet()
 FENCE = 64
 
 
@@ -31,6 +31,19 @@ class Memory:
 
     def require_whole(self):
         assert self._raw is None or (self._raw[:FENCE] & self._raw[-FENCE:]).min() == 255, "a stray write"
+
+
+class Pinned:
+    def __init__(self, size):
+        self._raw = np.full(size, 255, np.uint8)
+        self.ptr, self.size = self._raw.ctypes.data, size
+        _pinned.add(self)
+
+
+def require_pinned(address, size):
+    assert any(x.ptr <= address <= x.ptr + x.size - size for x in _pinned), (
+        "this copy would not be asynchronous"
+    )
 
 
 def allocation_at(address, size=0):
@@ -56,11 +69,13 @@ class MemoryPointer:
 
     def copy_from_host_async(self, mem, size):
         require_idle("send")
+        require_pinned(mem, size)
         allocation_at(self.ptr, size)
         ctypes.memmove(self.ptr, mem, size)
 
     def copy_to_host_async(self, mem, size):
         require_idle("fetch")
+        require_pinned(mem, size)
         allocation_at(self.ptr, size)
         _streams[-1]._arriving.append((mem, ctypes.string_at(self.ptr, size)))
 
@@ -125,11 +140,14 @@ def queue(event, work, stream=None):
 
 @like("cuda.Event")
 class Event:
+    def __init__(self, disable_timing=False):
+        self._time = None
+
     def record(self):
         self._time = time.perf_counter()
 
     def synchronize(self):
-        require_idle()
+        pass
 
 
 @like("cuda.Module")
@@ -162,6 +180,7 @@ def _alloc(size):
 cuda = SimpleNamespace(
     **{each.__name__: each for each in (Event, MemoryPointer, Module, Stream, UnownedMemory)},
     alloc=checked("cuda.alloc", _alloc),
+    alloc_pinned_memory=checked("cuda.alloc_pinned_memory", lambda size: Pinned(size)),
     get_current_stream=checked("cuda.get_current_stream", lambda: _streams[-1]),
     get_elapsed_time=checked("cuda.get_elapsed_time", lambda start, end: (end._time - start._time) * 1000),
     runtime=SimpleNamespace(getDeviceCount=checked("cuda.runtime.getDeviceCount", lambda: 1)),

@@ -215,6 +215,8 @@ class Reducer:
         if self.step.in_pairs:
             low, high = ([half(x.view(np.uint32)).view(np.float32) for x in terms] for half in _HALVES)
             terms = [low[0] * low[1] + high[0] * high[1]]
+        elif len(terms) == 2:
+            terms = [each.astype(numpy_dtype(self.step.dtype)) for each in terms]
         if (
             len(terms) == 2
             and terms[0].dtype == self.dtype

@@ -27,6 +27,10 @@ def multiplies_pairs() -> bool:
     return host().name.startswith("znver") and "+avx512bf16" in host().features.split(",")
 
 
+def multiplies_halves() -> bool:
+    return False
+
+
 def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
     """A merge may cost what a pass over the results would, but must not spoil a product's tiles."""
     before = best_tiling(first, host())

@@ -24,6 +24,10 @@ def multiplies_pairs() -> bool:
     return False
 
 
+def multiplies_halves() -> bool:
+    return True
+
+
 def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
     """Every merge saves a launch. What is merged into a product runs as one kernel after cuBLAS."""
     return True

@@ -9,20 +9,27 @@ from importlib import import_module
 from shaped.compiler.cuda.device import cupy
 from shaped.compiler.cuda.gemm import Gemm
 from shaped.compiler.ir.nests import Allocation
-from shaped.dtypes import f32
+from shaped.dtypes import bf16, f16, f32, f64
 from shaped.errors import DeviceError
 
 # Without a workspace of its own, cuBLAS would allocate one inside each graph.
 WORKSPACE_BYTES = 32 << 20
 
-_MATRIX = (c_void_p, c_int, c_longlong)
-_GEMM = (c_void_p, *[c_int] * 5, c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX, c_int)
+# Values of `cudaDataType_t`, `cublasComputeType_t` and `cublasGemmAlgo_t`.
+ELEMENTS = {f32: 0, f64: 1, f16: 2, bf16: 14}
+SUMS = {f32: 68, f64: 70}
+ANY_ALGORITHM = -1
+
+_MATRIX = (c_void_p, c_int, c_int, c_longlong)
 PARAMETERS = {
     "cublasCreate_v2": (c_void_p,),
     "cublasSetStream_v2": (c_void_p, c_void_p),
     "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
-    "cublasSgemmStridedBatched": _GEMM,
-    "cublasDgemmStridedBatched": _GEMM,
+    "cublasGemmStridedBatchedEx": (
+        *(c_void_p, *[c_int] * 5),
+        *(c_void_p, *_MATRIX, *_MATRIX),
+        *(c_void_p, *_MATRIX, c_int, c_int, c_int),
+    ),
 }
 
 
@@ -36,7 +43,7 @@ def library() -> ctypes.CDLL:
 
 
 class Handle:
-    """It keeps cuBLAS's default math mode, in which an f32 product never drops to TF32."""
+    """It keeps cuBLAS's default math mode: f16 and bf16 use tensor cores, and f32 never drops to TF32."""
 
     def __init__(self) -> None:
         loaded = library()
@@ -50,9 +57,14 @@ class Handle:
     def multiply(self, gemm: Gemm, addresses: Mapping[Allocation, int]) -> None:
         """Queue the product on the current stream."""
         dtype = gemm.result.buffer.dtype
-        name, scalar = ("Sgemm", c_float) if dtype is f32 else ("Dgemm", c_double)
+        scalar = c_float if dtype is f32 else c_double
         left, right, result = (
-            (addresses[x.buffer] + x.offset * dtype.bits // 8, x.pitch, x.batch_stride)
+            (
+                addresses[x.buffer] + x.offset * x.buffer.dtype.bits // 8,
+                ELEMENTS[x.buffer.dtype],
+                x.pitch,
+                x.batch_stride,
+            )
             for x in (gemm.left, gemm.right, gemm.result)
         )
         self._call("cublasSetStream_v2", self._handle, cupy().cuda.get_current_stream().ptr)
@@ -60,11 +72,11 @@ class Handle:
         self._call("cublasSetWorkspace_v2", self._handle, self._workspace.ptr, WORKSPACE_BYTES)
         # cuBLAS is column-major, and so sees each matrix transposed: it computes right' @ left'.
         self._call(
-            f"cublas{name}StridedBatched",
+            "cublasGemmStridedBatchedEx",
             self._handle,
             *(gemm.right.transposed, gemm.left.transposed, gemm.columns, gemm.rows, gemm.depth),
             *(ctypes.byref(scalar(1)), *right, *left),
-            *(ctypes.byref(scalar(0)), *result, gemm.batch),
+            *(ctypes.byref(scalar(0)), *result, gemm.batch, SUMS[dtype], ANY_ALGORITHM),
         )
 
     def _call(self, name: str, *arguments: object) -> None:

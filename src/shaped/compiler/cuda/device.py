@@ -10,11 +10,11 @@ from shaped.compiler.lowering.primitives import runs_on_host
 from shaped.core.device import Array, Device
 from shaped.core.op import Op
 from shaped.core.signature import Signature
-from shaped.dtypes import bf16
+from shaped.dtypes import bf16, f16
 from shaped.errors import DeviceError
 from shaped.functional import arithmetic
 from shaped.graph.nodes import Node
-from shaped.ops import elementwise, indexing, random_bits, reduction, views
+from shaped.ops import contraction, elementwise, indexing, random_bits, reduction, views
 
 _DIFFERENT = {
     # CuPy floors a rounded quotient, so that 1 // 0.1 is 10, and takes an integer's fmod in f64.
@@ -63,7 +63,8 @@ def cupy() -> Any:
 def _lacks(op: Op, inputs: list[Signature], params: tuple[Any, ...], result: Signature) -> bool:
     """Whether an eager call needs a generated kernel. Of CuPy's young bf16, only casts and copies are used."""
     dtypes = [each.dtype for each in (*inputs, result)]
-    if op in _DIFFERENT:
+    # The array kernel of a product widens f16 to f32, and so would use no tensor cores.
+    if op in _DIFFERENT or (op is contraction.CONTRACT and f16 in dtypes):
         return True
     if op in (elementwise.CAST, arithmetic.POW) and result.dtype.kind != "float":
         return op is arithmetic.POW or dtypes[0].kind == "float"

@@ -32,7 +32,7 @@ class Matrix(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """`result = left @ right` for each of a batch. `result` is row-major."""
+    """`result = left @ right` for each of a batch. `result` is row-major, and f32 if the others are halves."""
 
     batch: int
     rows: int

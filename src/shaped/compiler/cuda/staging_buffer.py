@@ -1,8 +1,9 @@
 """All that crosses the bus in one call, as one block with one copy each way."""
 
 import ctypes
+import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -26,7 +27,7 @@ class Extent(NamedTuple):
 
 
 class StagingBuffer:
-    """The same block on the host and on the GPU.
+    """The same block on the GPU and in the host's pinned memory, which the card reads without the CPU.
 
     It holds, in order: the host arrays that are only read, the addresses of `moving` buffers, the fault flag,
     the host's state, and the host's outputs. The first four go to the GPU, and the last three come back.
@@ -46,13 +47,17 @@ class StagingBuffer:
         self._moving = moving
         self._incoming = [buffer for buffer in on_host if buffer.role != "output"]
         self._outgoing = [buffer for buffer in on_host if buffer.role in ("state", "output")]
-        self._words = (ctypes.c_uint64 * (self._size // 8))()
-        self._host = ctypes.addressof(self._words)
+        self._pinned = cupy().cuda.alloc_pinned_memory(self._size)
+        self._host: int = self._pinned.ptr
+        self._words = (ctypes.c_uint64 * (self._size // 8)).from_address(self._host)
+        self._arrived = cupy().cuda.Event(disable_timing=True)
         self._device = cupy().cuda.alloc(self._size)
         self._returning = self._device + self._flag
         self.flag: int = self._returning.ptr
         self.entries = {buffer: self._device.ptr + self._table + 8 * at for at, buffer in enumerate(moving)}
         self.places = {x: self._device.ptr + start + lead for x, (start, lead, _) in self._spans.items()}
+        # CuPy's pool would hand the pinned block to another owner while a copy still reads it.
+        weakref.finalize(self, _release, self._arrived, self._pinned).atexit = False
 
     def _take(self, count: int) -> int:
         start, self._size = self._size, self._size + aligned(count)
@@ -65,14 +70,15 @@ class StagingBuffer:
 
     def send(self, addresses: Mapping[Allocation, int]) -> None:
         """Queue the copy, with the flag cleared. `addresses` say where the arrays are, on either side."""
+        self._arrived.synchronize()  # The last call's copy may still be waiting for its turn.
         for buffer in self._incoming:
             start, lead, length = self._spans[buffer]
             ctypes.memmove(self._host + start, addresses[buffer] - lead, length)
         for word, buffer in enumerate(self._moving, self._table // 8):
             self._words[word] = self.places.get(buffer) or addresses[buffer]
         self._words[self._flag // 8] = 0
-        # This memory is not pinned, so the driver has read it by the time that the call returns.
         self._device.copy_from_host_async(self._host, self._sent)
+        self._arrived.record()
 
     def has_fault(self) -> bool:
         """Wait for all that is queued, and fetch the flag with what follows it."""
@@ -89,6 +95,10 @@ class StagingBuffer:
         for buffer in self._outgoing:
             start, lead, length = self._spans[buffer]
             ctypes.memmove(addresses[buffer] - lead, self._host + start, length)
+
+
+def _release(arrived: Any, pinned: object) -> None:
+    arrived.synchronize()
 
 
 def address_of(array: Array) -> int:

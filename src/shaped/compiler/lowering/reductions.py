@@ -102,7 +102,7 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
         ]
         sizes[longest] = -(-sizes[longest] // 2)
         nest, kept, innermost = product(copies, in_pairs=True)
-    elif wide is not result.dtype:
+    elif wide is not result.dtype and (innermost is None or not backend.multiplies_halves()):
         nest, kept, innermost = product(
             [converted(x, wide) if innermost is None else out.once(_widened, x) for x in values]
         )
