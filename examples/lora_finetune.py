@@ -15,11 +15,12 @@ import smollm
 from smollm import SmolLM
 
 import shaped as sh
-from shaped import Shape, Tensor, f32, i64, nn, optim
+from shaped import DType, Dyn, Shape, Tensor, f32, i64, nn, optim
 
 B = TypeVar("B", bound=int)
 T = TypeVar("T", bound=int)
 N = TypeVar("N", bound=int)
+DT = TypeVar("DT", bound=DType)
 
 
 class Adapted(nn.Linear):
@@ -33,7 +34,7 @@ class Adapted(nn.Linear):
         self.lora_down = nn.Linear(base.in_features, rank, bias=False)
         self.lora_up = nn.Parameter(sh.zeros((base.out_features, rank)))
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor[DT, *tuple[Dyn, ...]]) -> Tensor[DT, *tuple[Dyn, ...]]:
         change = sh.linear(self.lora_down(x.to_dtype(f32)), self.lora_up)
         return super().__call__(x) + 2 * change.to_dtype(x.dtype)
 

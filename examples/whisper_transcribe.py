@@ -23,6 +23,7 @@ import shaped as sh
 from shaped import L, Shape, Tensor, boolean, f32, f64, i64, nn
 
 T = TypeVar("T", bound=int)
+S = TypeVar("S", bound=int)
 Hidden: TypeAlias = Tensor[f32, T, L[384]]
 Heads: TypeAlias = Tensor[f32, L[6], T, L[64]]
 Spectrogram: TypeAlias = Tensor[f32, L[80], L[3000]]
@@ -94,9 +95,9 @@ class Attention(nn.Module):
     def __call__(
         self,
         x: Hidden[T],
-        keys: Heads[int],
-        values: Heads[int],
-        visible: Tensor[boolean, T, int] | None = None,
+        keys: Heads[S],
+        values: Heads[S],
+        visible: Tensor[boolean, T, S] | None = None,
     ) -> Hidden[T]:
         mixed = sh.scaled_dot_product_attention(heads(self.q_proj(x)), keys, values, visible)
         return self.out_proj(mixed.transpose(0, 1).reshape_like((x.shape[0], 384)))
@@ -172,7 +173,7 @@ class Decoder(nn.Module):
 
     def __call__(self, tokens: Tensor[i64, T], positions: Tensor[i64, T]) -> Tensor[f32, T, L[51865]]:
         """Read `tokens` at `positions`. Every earlier position must have been read already."""
-        x = self.embed_tokens(tokens) + self.embed_positions(positions)
+        x: Hidden[T] = self.embed_tokens(tokens) + self.embed_positions(positions)
         for layer in self.layers:
             x = layer(x, positions)
         return sh.linear(self.layer_norm(x), self.embed_tokens.weight)

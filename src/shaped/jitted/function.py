@@ -29,6 +29,7 @@ P = ParamSpec("P")
 Rest = ParamSpec("Rest")
 R = TypeVar("R", covariant=True)
 Owner = TypeVar("Owner")
+Result = TypeVar("Result")
 
 MOST_VARIANTS = 64
 # What is remembered of calls at particular sizes: how many, and the bytes of their stage tables.
@@ -191,9 +192,9 @@ class Jitted(Generic[P, R]):
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload
     def __get__(
-        self: Jitted[Concatenate[Owner, Rest], R], instance: Owner, owner: type, /
-    ) -> Jitted[Rest, R]: ...
-    def __get__(self, instance: object, owner: type | None = None, /) -> Any:
+        self: Callable[Concatenate[Owner, Rest], Result], instance: Owner, owner: type, /
+    ) -> Jitted[Rest, Result]: ...
+    def __get__(self: Any, instance: object, owner: type | None = None, /) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
