@@ -5,7 +5,6 @@ python -m benchmarks.gpu [WORKLOAD ...] [--rounds 5] [--skip-tests]
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -16,9 +15,6 @@ import shaped as sh
 from benchmarks.peers import Jax, Shaped, Torch
 from benchmarks.rounds import compare, duration, print_row, speedups, spread
 from benchmarks.workloads import NAMED, Workload
-
-# How many times faster than the faster peer.
-TARGETS = {"mlp-tiny": 2, "mlp": 2, "gpt": 1}
 
 
 def awaited(call: Callable[[], Any], wait: Callable[[], None]) -> Callable[[], Any]:
@@ -82,7 +78,7 @@ def run_tests() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(NAMED)}; those with a target by default")
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(NAMED)}; all by default")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--skip-tests", action="store_true")
     options = parser.parse_args()
@@ -95,14 +91,11 @@ def main() -> None:
     if not options.skip_tests:
         run_tests()
     print(cuda.runtime.getDeviceProperties(0)["name"].decode())
-    print_row("Workload", "shaped", *PEERS, "Over the fastest peer", "Target", is_header=True)
-    for name in options.workloads or TARGETS:
+    print_row("Workload", "shaped", *PEERS, "Over the fastest peer", is_header=True)
+    for name in options.workloads or NAMED:
         results = compare({"shaped": ShapedOnGpu, **PEERS}, NAMED[name], options.rounds)
         ratios = speedups(results["shaped"], [results[peer] for peer in PEERS])
-        verdict = ""
-        if name in TARGETS:
-            verdict = f"{TARGETS[name]}x: {'met' if statistics.median(ratios) >= TARGETS[name] else 'missed'}"
-        print_row(name, *[duration(each.median) for each in results.values()], spread(ratios), verdict)
+        print_row(name, *[duration(each.median) for each in results.values()], spread(ratios))
 
 
 if __name__ == "__main__":

@@ -1,30 +1,30 @@
 """The headline benchmark: six workloads in `shaped`, PyTorch, `torch.compile` and JAX.
 
-python -m benchmarks.speed [WORKLOAD ...] [--rounds 5] [--chart docs/speed.svg]
+python -m benchmarks.speed [WORKLOAD ...] [--seed 0] [--rounds 5] [--without jax] [--chart docs/speed.svg]
 """
 
 import argparse
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from benchmarks.peers import LIBRARIES, PEERS, Shaped
-from benchmarks.rounds import Result, compare, duration, print_row, speedups, spread, verdict
-from benchmarks.workloads import NAMED
+from benchmarks.rounds import Result, compare, duration, print_row, speedups, spread
+from benchmarks.workloads import NAMED, Workload, headline
 
 Results = Mapping[str, Mapping[str, Result]]
 
 
-def report_targets(results: Results) -> None:
+def report_floors(results: Results, jobs: Mapping[str, partial[Workload]]) -> None:
     from benchmarks import hardware
 
     print(f"\n{hardware.description()}")
-    print_row("Workload", "Over the fastest peer", "Floor", "Share of its speed", "Target", is_header=True)
+    print_row("Workload", "Over the fastest peer", "Floor", "Share of its speed", is_header=True)
     for name, by_library in results.items():
-        (call := Shaped().prepare(NAMED[name]()))()
+        (call := Shaped().prepare(jobs[name]()))()
         floor, ours = hardware.floor_seconds(call.func), by_library["shaped"]
-        peers = [by_library[peer] for peer in PEERS]
-        outcome = verdict(ours, peers, 5 if name == "mlp-tiny" else 2, floor)
-        print_row(name, spread(speedups(ours, peers)), duration(floor), f"{floor / ours.median:.0%}", outcome)
+        ratios = speedups(ours, [by_library[peer] for peer in PEERS if peer in by_library])
+        print_row(name, spread(ratios), duration(floor), f"{floor / ours.median:.0%}")
 
 
 def report_costs(results: Results) -> None:
@@ -45,8 +45,9 @@ def draw(results: Results, path: Path) -> None:
     rcParams["svg.fonttype"] = "none"
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.subplots()
-    fastest = [min(each[peer].median for peer in PEERS) for each in results.values()]
-    for slot, library in enumerate(("shaped", *PEERS)):
+    peers = [peer for peer in PEERS if all(peer in each for each in results.values())]
+    fastest = [min(each[peer].median for peer in peers) for each in results.values()]
+    for slot, library in enumerate(("shaped", *peers)):
         heights = [best / each[library].median for best, each in zip(fastest, results.values(), strict=True)]
         bars = axes.bar([at + (slot - 1.5) / 5 for at in range(len(results))], heights, 0.2, label=library)
         axes.bar_label(bars, fmt="%.1f", fontsize=8)
@@ -62,19 +63,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(NAMED)}; all by default")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", type=Path, default=Path("speed.svg"))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--without", nargs="+", choices=[*LIBRARIES][1:], default=[])
+    parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
     if unknown := set(options.workloads) - NAMED.keys():
         parser.error(f"there is no workload {unknown.pop()}")
-    print_row("Workload", *LIBRARIES, is_header=True)
-    results = {}
+    libraries = {name: each for name, each in LIBRARIES.items() if name not in options.without}
+    print_row("Workload", "Sizes", *libraries, is_header=True)
+    results, jobs = {}, headline(options.seed)
     for name in options.workloads or NAMED:
         hardware.peak_flops()
-        results[name] = compare(LIBRARIES, NAMED[name], options.rounds)
-        print_row(name, *[duration(each.median) for each in results[name].values()])
-    report_targets(results)
-    report_costs(results)
-    draw(results, options.chart)
+        results[name] = compare(libraries, jobs[name], options.rounds)
+        print_row(name, jobs[name].args, *[duration(each.median) for each in results[name].values()])
+    report_floors(results, jobs)
+    if not options.without:
+        report_costs(results)
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

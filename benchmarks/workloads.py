@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -148,11 +149,22 @@ def softmax(*shape: int) -> Workload:
     return function(lambda ops, x: ops.softmax(x), 1, *shape)
 
 
-NAMED = {
-    "mlp-tiny": partial(mlp, 32, 64, 32, 10),
-    "mlp": partial(mlp, 128, 784, 512, 128, 10),
-    "cnn": partial(cnn, 64, 28, 1, 16, 32),
-    "gpt": partial(gpt, 16, 64, 128, 4, 2, 96),
-    "chain": partial(chain, 1024, 1024),
-    "softmax": partial(softmax, 1024, 1024),
-}
+def headline(seed: int) -> dict[str, partial[Workload]]:
+    """The six headline workloads. Each size is drawn from within a third of a usual one, so that none is fitted."""
+    random = Random(seed)
+
+    def near(*sizes: int) -> list[int]:
+        return [random.randint(size - size // 3, size + size // 3) for size in sizes]
+
+    heads, head = near(4, 32)
+    return {
+        "mlp-tiny": partial(mlp, *near(32, 64, 32, 10)),
+        "mlp": partial(mlp, *near(128, 784, 512, 128, 10)),
+        "cnn": partial(cnn, *near(64, 28, 1, 16, 32)),
+        "gpt": partial(gpt, *near(16, 64), heads * head, heads, 2, *near(96)),
+        "chain": partial(chain, *near(1024, 1024)),
+        "softmax": partial(softmax, *near(1024, 1024)),
+    }
+
+
+NAMED = headline(0)
