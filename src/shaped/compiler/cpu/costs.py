@@ -11,6 +11,11 @@ class Costs(NamedTuple):
     turn_stall: int
     # Until the result of an addition or a multiply-add can be used.
     latency: int = 4
+    # Multiply-adds that start in each cycle, and how many sums a small tile takes turns between to keep them going.
+    pipes: int = 2
+    independent_sums: int = 8
+    # Vector registers that a tile leaves to its single elements, and to loads that start early.
+    spare_registers: int = 1
     # Per element, to pack an operand that is contiguous along the tile, along the reduction, or neither.
     copying: float = 0.2
     transposing: float = 0.35
@@ -45,3 +50,6 @@ class Costs(NamedTuple):
 WIDE_VECTORS = Costs(vector_stall=8, turn_stall=0)
 # Narrow vectors come with few registers, and a tile needs them all to hide a late load.
 NARROW_VECTORS = Costs(vector_stall=2, turn_stall=20)
+# From LLVM's scheduling models, not from timings: see `benchmarks.tile_model`. A tile that suits four pipes suits two,
+# and one that fills the registers makes LLVM spill sums.
+NEON = Costs(vector_stall=2, turn_stall=20, pipes=4, independent_sums=12, spare_registers=8)

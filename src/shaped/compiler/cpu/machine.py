@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
-from shaped.compiler.cpu.costs import NARROW_VECTORS, WIDE_VECTORS, Costs
+from shaped.compiler.cpu.costs import NARROW_VECTORS, NEON, WIDE_VECTORS, Costs
 from shaped.core import system
 
 # Assumed where the system does not tell.
@@ -26,8 +26,9 @@ class Machine:
 
     @cached_property
     def costs(self) -> Costs:
-        """The `tuned` constants, or else those fitted for vectors of this width."""
-        return self.tuned or (WIDE_VECTORS if self.vector_bytes == 64 else NARROW_VECTORS)
+        """The `tuned` constants, or else those fitted for vectors of this kind."""
+        for_x86 = WIDE_VECTORS if self.vector_bytes == 64 else NARROW_VECTORS
+        return self.tuned or (for_x86 if self.is_x86 else NEON)
 
     @property
     def is_x86(self) -> bool:

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from shaped.compiler.codegen.builder import I64, POINTER, Function, Index, IRValue, Type, constant
+from shaped.compiler.cpu.costs import Costs
+from shaped.compiler.cpu.machine import host
 from shaped.compiler.ir.nests import Sizes
 from shaped.core.sizes import is_dynamic, typical
 
 # Multiply-adds in each pass of the innermost loop, which hide what the loop itself costs.
 PASS_LENGTH = 24
-INDEPENDENT_SUMS = 8
 
 
-def copies_of(sums: int) -> int:
+def copies_of(sums: int, costs: Costs) -> int:
     """How many sets of sums a small tile takes turns between, so that no multiply-add waits for the last."""
-    return min(3, -(-INDEPENDENT_SUMS // sums))
+    return min(3, -(-costs.independent_sums // sums))
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Tile:
     def emit(self, code: Function) -> None:
         singles, vectors, results, ahead, *_ = code.parameters
         starts = range(0, self.width, self.vector.width)
-        zeros = [constant(self.vector, 0)] * (self._sums * copies_of(self._sums))
+        zeros = [constant(self.vector, 0)] * (self._sums * copies_of(self._sums, host().costs))
         *totals, _ = self._walk(code, 0, [singles, vectors], [*zeros, ahead])
         for number in range(self._sums):
             total = reduce(partial(code.binary, "fadd"), totals[number :: self._sums])
@@ -64,7 +65,7 @@ class Tile:
         if loop == len(self.depth):
             return self._turn(code, addresses[0], addresses[1], carried)
         extent, strides = self.depth[loop], [each[loop] for each in self.strides]
-        copies = copies_of(self._sums)
+        copies = copies_of(self._sums, host().costs)
         turns = copies if copies > 1 or self.edge else min(3, -(-PASS_LENGTH // self._sums))
         together = min(turns, typical(extent)) if loop == len(self.depth) - 1 else 1
 

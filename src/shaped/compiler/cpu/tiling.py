@@ -95,7 +95,7 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
         )
         for row, column in product(row_loops[::-1], column_loops[::-1]):
             height, width = nest.extents[row], nest.extents[column]
-            cycles, rows, count = _best_tiles(height, width, depth, lanes, machine)[0]
+            cycles, rows, count = best_tiles(height, width, depth, lanes, machine)[0]
             cycles *= results // (height * width)
             cycles *= math.prod(clip.share for clip in clips(nest, kept, (row, column)).values())
             cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column, machine.costs)
@@ -118,7 +118,7 @@ def other_tiles(kernel: LoopKernel, best: Tiling, machine: Machine) -> list[Tili
     nest, kept = kernel.nest.typical(), kernel.kept
     height, width = (nest.extents[side.loops[-1]] for side in (best.rows, best.columns))
     lanes = machine.vector_bytes * 8 // nest.steps[best.rows.step].dtype.bits
-    tiles = _best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine)
+    tiles = best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine)
     blocks = math.prod(nest.extents[:kept]) // (height * width)
     return [
         Tiling(
@@ -163,7 +163,7 @@ def _packing_cycles(nest: Nest, kept: int, position: int, column: int, costs: Co
 
 
 @lru_cache(maxsize=1024)
-def _best_tiles(
+def best_tiles(
     height: int, width: int, depth: int, lanes: int, machine: Machine
 ) -> list[tuple[float, int, int]]:
     """Tiles for a block of results, best first, as their cycles, rows and vectors."""
@@ -172,7 +172,7 @@ def _best_tiles(
     def cycles(rows: int, count: int) -> float:
         total = 0.0
         for (m, across), (n, down) in product(_pieces(height, rows), _pieces(vectors, count)):
-            turn = max(m * n / 2, costs.latency * 1.1 / copies_of(m * n), (m + n) / 2)
+            turn = max(m * n / costs.pipes, costs.latency * 1.1 / copies_of(m * n, costs), (m + n) / 2)
             turn += (m + costs.vector_stall * n + costs.turn_stall) / 40
             total += across * down * (depth * turn + m * n + 24)
         return total
@@ -181,7 +181,7 @@ def _best_tiles(
         (rows, count)
         for count in range(1, min(vectors, registers // 5) + 1)
         # Each row needs a general register for its address, too.
-        for rows in range(1, min(height, 12, (registers - count - 1) // count) + 1)
+        for rows in range(1, min(height, 12, (registers - count - costs.spare_registers) // count) + 1)
     ]
     return sorted((cycles(*tile), *tile) for tile in tiles)[:CANDIDATES]
 
