@@ -7,11 +7,12 @@ constants, a slot that is 0, and then windows onto one step of a loop.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-# A stage is `[words, tasks, threads, *calls]`, and each call `[routine, step, length, grid, count, *addresses]`,
+# A stage is `[words, tasks, threads, *calls]`, and each call
+# `[routine, step, length, grid, its first task, its number of tasks, count, *addresses]`,
 # with four words to an address: a slot, an offset, and the distances for each task and for each thread.
 # With 0 threads it is a loop: `[words, turns, 0, flag's slot or -1, its offset, its value, count, *windows, *stages]`,
 # with four words to a window: its slot, the slot and offset that it starts at, and its distance for each turn.
-LOOP_HEADER = 7
+CALL_HEADER = LOOP_HEADER = 7
 MOST_ADDRESSES = 256
 # Arrays and temporaries start on a cache line, so that no vector straddles two.
 ALIGNMENT = 64

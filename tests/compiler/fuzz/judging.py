@@ -12,7 +12,7 @@ from tests.compiler.fuzz.running import Run, precision, shaking, typical
 from tests.compiler.fuzz.thresholds import everything_large
 
 SHAKES = 16
-THREADS = (2, 1, 2, 3, 2, 8, 2)
+THREADS = (2, 1, 16, 3, 2, 8, 2, 64, 2, 1, 2)
 
 
 def check(program, against_torch=True):

@@ -56,7 +56,7 @@ def assemble(graph: Graph, lowered: Lowered, schedule: Schedule, threads: int, s
 
     parts, packings = [*map(written, schedule.parts)], []
     for stage, copy in zip(schedule.packings, schedule.packed, strict=True):
-        ((routine, (source, _), _, _),) = stage.calls
+        ((routine, (source, _), *_),) = stage.calls
         layout = blake2b(repr((routine, source.offset)).encode(), digest_size=16).hexdigest()
         packings.append(Packing(written(stage), places[source.buffer][0], layout, copy.bytes))
     stages = [each for each in schedule.parts if isinstance(each, Stage)]
@@ -110,10 +110,10 @@ class _Table:
         start, threads = len(self.words), smaller(self._threads, part.tasks, part.most_threads)
         self.is_parallel |= not at_most(threads, 1)
         self.words += [0, part.tasks, larger(1, threads)]
-        for routine, addresses, step, length in part.calls:
+        for routine, addresses, step, length, tasks in part.calls:
             assert len(addresses) <= MOST_ADDRESSES
             self.routines.append((len(self.words), self._code[routine]))
-            self.words += [0, step, length, routine.grid, len(addresses)]
+            self.words += [0, step, length, routine.grid, tasks.start, len(tasks), len(addresses)]
             for buffer, offset, per_task, per_thread in addresses:
                 slot, base = places[buffer]
                 self.words += [slot, base + offset, per_task, per_thread]

@@ -9,6 +9,7 @@ from shaped.compiler.artifact import Source
 from shaped.compiler.cpu import backend
 from shaped.compiler.cpu.grouping import plan_stages
 from shaped.compiler.cpu.machine import host
+from shaped.compiler.cpu.overlapping import overlapped
 from shaped.compiler.cpu.padding import skipping_padding
 from shaped.compiler.cpu.stages import Stage
 from shaped.compiler.ir.kernels import Action, HostCall, View
@@ -63,10 +64,10 @@ class Schedule:
     def __init__(self, actions: Sequence[Action], threads: int, is_nested: bool = False) -> None:
         planned = plan_stages(skipping_padding(actions, host(), threads), host(), threads)
         self.packings = [each for each in planned if isinstance(each, Stage) and each.prepared]
+        repeated = [each for each in planned if not (isinstance(each, Stage) and each.prepared)]
         self.parts: list[Part] = [
             (_control(each, threads) or each) if isinstance(each, HostCall) else each
-            for each in planned
-            if not (isinstance(each, Stage) and each.prepared)
+            for each in overlapped(repeated, threads)
         ]
         self.packed = [x for stage in self.packings if (x := stage.calls[0].addresses[1].buffer)]
         kept = self.packed if is_nested else []

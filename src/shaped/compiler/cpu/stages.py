@@ -29,12 +29,16 @@ class Address(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Task `t` does units `t * step` to `t * step + length` of the routine's grid."""
+    """Task `t` does units `t * step` to `t * step + length` of the routine's grid.
+
+    If only some of a stage's `tasks` make the call, they count from 0.
+    """
 
     routine: Routine
     addresses: tuple[Address, ...]
     step: int
     length: int
+    tasks: range = range(1 << 62)
 
 
 @dataclass
@@ -61,7 +65,7 @@ def without_repeated_packs(parts: Sequence[Stage | HostCall]) -> list[Stage | Ho
     kept: list[Stage | HostCall] = []
     for part in parts:
         if isinstance(part, Stage) and part.packs:
-            ((routine, (source, target), _, _),) = part.calls
+            ((routine, (source, target), *_),) = part.calls
             if source.buffer and source.buffer.packs_once:
                 renamed[target] = packed[source.buffer].setdefault((routine, source.offset), target)
                 if renamed[target] != target:

@@ -43,7 +43,7 @@ class Caller:
         code = self._code
 
         def task(number: Index) -> None:
-            for routine, addresses, step, length in stage.calls:
+            for routine, addresses, step, length, _ in stage.calls:
                 for at, (buffer, offset, per_task, _) in enumerate(addresses):
                     address = self._address(places[buffer], offset, code.scale(number, per_task))
                     code.store(address, code.offset(self._addresses, "ptr", at))

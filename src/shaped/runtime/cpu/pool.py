@@ -20,8 +20,7 @@ class Pool(IntEnum):
     TAKEN = LINE + 2
     STAGE = LINE
     BASES = LINE + 1
-    UNFINISHED = 2 * LINE
-    FAULT = 2 * LINE + 1
+    FAULT = 2 * LINE
     QUEUES = 3 * LINE
 
 
@@ -33,6 +32,7 @@ class Queue(IntEnum):
     LOCK = 2
     POOL = 3
     THREAD = 4
+    UNFINISHED = 5
 
 
 _WORD = ctypes.c_int64

@@ -3,12 +3,15 @@
 Each thread has a queue: the range of tasks that it is next to do. It takes them from the front, so that
 consecutive stages find their data in its cache, and then takes others' from the back, so that a thread
 that has lost its core holds nobody up. Idle threads spin briefly, then sleep on a lock.
+
+Threads share no counter: each queue counts its own unfinished tasks, and a worker takes from only a few others.
 """
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import partial
 
-from shaped.compiler.artifact import LOOP_HEADER, MOST_ADDRESSES
+from shaped.compiler.artifact import CALL_HEADER, LOOP_HEADER, MOST_ADDRESSES
 from shaped.compiler.codegen.builder import (
     BIT,
     I32,
@@ -89,17 +92,18 @@ def _pause(code: Function, is_x86: bool) -> None:
 
 def _task(code: Function) -> None:
     """Make the calls of one task of a stage."""
-    stage, bases, task, thread = code.parameters
+    stage, bases, turn, thread = code.parameters
     addresses = code.reserve("i64", MOST_ADDRESSES)
     end, sizes = _at(code, stage, code.load(I64, stage)), code.load(POINTER, _at(code, bases, -1))
 
     def call(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
         entry, faults = carried
-        function, step, length, grid, count = _words(code, entry, 5)
+        function, step, length, grid, first, tasks, count = _words(code, entry, CALL_HEADER)
+        task = code.binary("sub", turn, first)
 
         def address(number: Index) -> None:
             slot, offset, per_task, per_thread = _words(
-                code, _at(code, entry, code.add(code.scale(number, 4), 5)), 4
+                code, _at(code, entry, code.add(code.scale(number, 4), CALL_HEADER)), 4
             )
             moved = code.binary(
                 "add", code.binary("mul", per_task, task), code.binary("mul", per_thread, thread)
@@ -107,22 +111,29 @@ def _task(code: Function) -> None:
             start = code.binary("add", code.load(I64, _at(code, bases, slot)), offset)
             code.store(code.binary("add", start, moved), _at(code, addresses, number))
 
-        code.each((0, count, 1), address)
-        begin = code.binary("mul", task, step)
-        stop = code.intrinsic("smin", code.binary("add", begin, length), grid)
-        fault = code.call(code.convert("inttoptr", function, POINTER), I64, addresses, begin, stop, sizes)
-        following = _at(code, entry, code.add(code.scale(count, 4), 5))
+        def make() -> IRValue:
+            code.each((0, count, 1), address)
+            begin = code.binary("mul", task, step)
+            stop = code.intrinsic("smin", code.binary("add", begin, length), grid)
+            return code.call(code.convert("inttoptr", function, POINTER), I64, addresses, begin, stop, sizes)
+
+        fault = code.unless(code.compare("ult", task, tasks), as_value(0), make)
+        following = _at(code, entry, code.add(code.scale(count, 4), CALL_HEADER))
         return [following, code.binary("or", faults, fault)], code.compare("ult", following, end)
 
     code.finish(code.repeat([_at(code, stage, 3), as_value(0)], call)[1])
 
 
 def _drain(code: Function) -> None:
-    """Do tasks until every queue is empty. A claimed task keeps its stage alive, so the stage is read after."""
+    """Empty a thread's own queue, and then others: the caller all, and a worker those 1, 2, 4, ... further on.
+
+    A claimed task keeps its stage alive, so the stage is read after.
+    """
     pool, thread = code.parameters
     threads = code.load(I64, _at(code, pool, Pool.THREADS))
 
-    def visit(distance: Index) -> None:
+    def visit(distances: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
+        (distance,) = distances
         other = code.binary("urem", code.binary("add", thread, distance), threads)
         place, own = _queue(code, pool, other), code.compare("eq", other, thread)
 
@@ -141,12 +152,16 @@ def _drain(code: Function) -> None:
                     code.atomic_store(1, _at(code, pool, Pool.FAULT))
             return [code.binary("add", carried[0], code.convert("zext", won, I64))], left
 
-        # All threads share this counter, so each reports its tasks together.
         (done,) = code.repeat([as_value(0)], attempt)
         with code.when(code.compare("ne", done, 0)):
-            code.atomic("sub", _at(code, pool, Pool.UNFINISHED), done)
+            code.atomic("sub", _at(code, place, Queue.UNFINISHED), done)
+        stride = code.select(
+            code.compare("eq", thread, 0), as_value(1), code.intrinsic("smax", distance, as_value(1))
+        )
+        following = code.binary("add", distance, stride)
+        return [following], code.compare("ult", following, threads)
 
-    code.each((0, threads, 1), visit)
+    code.repeat([as_value(0)], visit)
     code.finish()
 
 
@@ -157,7 +172,6 @@ def _share(code: Function, is_x86: bool) -> None:
     for word, value in (
         (Pool.STAGE, stage),
         (Pool.BASES, bases),
-        (Pool.UNFINISHED, tasks),
         (Pool.FAULT, as_value(0)),
     ):
         code.store(value, _at(code, pool, word))
@@ -167,14 +181,17 @@ def _share(code: Function, is_x86: bool) -> None:
         first, end = (
             code.binary("udiv", code.binary("mul", tasks, x), threads) for x in (thread, code.add(thread, 1))
         )
+        code.atomic_store(code.binary("sub", end, first), _at(code, queue, Queue.UNFINISHED))
         code.atomic_store(code.binary("or", first, code.binary("shl", end, 32)), queue)
         asleep = _at(code, queue, Queue.ASLEEP)
         with code.when(code.compare("ne", code.atomic_load(asleep), 0)):
             code.atomic_store(0, asleep)
             code.call("PyThread_release_lock", VOID, code.load(POINTER, _at(code, queue, Queue.LOCK)))
 
-    def wait(carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
-        busy = code.compare("ne", code.atomic_load(_at(code, pool, Pool.UNFINISHED)), 0)
+    def wait(thread: Index, carried: list[IRValue]) -> tuple[Sequence[IRValue], IRValue]:
+        busy = code.compare(
+            "ne", code.atomic_load(_at(code, _queue(code, pool, thread), Queue.UNFINISHED)), 0
+        )
         with code.when(busy):
             _pause(code, is_x86)
             with code.when(code.compare("sgt", carried[0], WAITING_SPINS)):
@@ -183,7 +200,7 @@ def _share(code: Function, is_x86: bool) -> None:
 
     code.each((0, threads, 1), deal)
     code.call("drain", VOID, pool, as_value(0))
-    code.repeat([as_value(0)], wait)
+    code.each((0, threads, 1), lambda thread: code.repeat([as_value(0)], partial(wait, thread)))
     code.finish(code.atomic_load(_at(code, pool, Pool.FAULT)))
 
 
