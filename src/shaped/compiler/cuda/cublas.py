@@ -9,15 +9,15 @@ from importlib import import_module
 from shaped.compiler.cuda.device import cupy
 from shaped.compiler.cuda.gemm import Gemm
 from shaped.compiler.ir.nests import Allocation
-from shaped.dtypes import bf16, f16, f32, f64
+from shaped.dtypes import DType, bf16, f16, f32, f64
 from shaped.errors import DeviceError
 
 # Without a workspace of its own, cuBLAS would allocate one inside each graph.
 WORKSPACE_BYTES = 32 << 20
 
 # Values of `cudaDataType_t`, `cublasComputeType_t` and `cublasGemmAlgo_t`.
-ELEMENTS = {f32: 0, f64: 1, f16: 2, bf16: 14}
-SUMS = {f32: 68, f64: 70}
+ELEMENTS: dict[type[DType], int] = {f32: 0, f64: 1, f16: 2, bf16: 14}
+SUMS: dict[type[DType], int] = {f32: 68, f64: 70}
 ANY_ALGORITHM = -1
 
 _MATRIX = (c_void_p, c_int, c_int, c_longlong)
