@@ -40,7 +40,6 @@ from shaped.analysis.values import (
     Unknown,
     Value,
     leaves,
-    serial,
 )
 from shaped.shapes.dims import variable, variables
 
@@ -114,7 +113,7 @@ def member_of_unknown(m: Machine, value: Unknown, suffix: str) -> Value:
         return UNKNOWN
     [(name, scope)] = mentioned
     root = scope.partition("/")[0]
-    return Unknown(variable(name + suffix, f"{root}/{m.remembered(('members', root), serial)}"))
+    return Unknown(variable(name + suffix, f"{root}/{m.remembered(('members', root), m.numbered)}"))
 
 
 def special(m: Machine, instance: Instance, name: str) -> Value:

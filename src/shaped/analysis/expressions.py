@@ -25,6 +25,7 @@ from shaped.analysis.values import (
     UNKNOWN,
     UNKNOWN_TENSOR,
     Cell,
+    Choice,
     DictValue,
     Form,
     Instance,
@@ -41,6 +42,7 @@ from shaped.analysis.values import (
 from shaped.shapes.dims import DYNAMIC
 
 _MOST_RECORDED = 64
+_MAY_HOLD_TENSORS = (StaticTensor, Cell, Choice, tuple)
 
 
 class OverBudget(Exception):
@@ -59,10 +61,11 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
 
 
 def recorded(m: Machine, node: ast.expr | ast.stmt, value: Value) -> Value:
-    source = m.frame.scope.source
     if m.steering.observe:
         m.steering.observe(m, node, value)
-    if m.record and not m.muted and not source.is_library:
+    if m.muted or not m.record or not isinstance(value, _MAY_HOLD_TENSORS):
+        return value
+    if not (source := m.frame.scope.source).is_library:
         options = leaves(m.resolve(value))
         if any(isinstance(each, StaticTensor) for each in options):
             options = [UNKNOWN_TENSOR if type(each) is Unknown else each for each in options]

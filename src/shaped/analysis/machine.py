@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,7 +25,6 @@ from shaped.analysis.values import (
     StaticTensor,
     Unknown,
     Value,
-    serial,
 )
 from shaped.errors import DTypeError, ShapeError
 from shaped.shapes.dims import DYNAMIC, Symbolic, substitute, variable, variables
@@ -90,6 +90,8 @@ class Machine:
         # Symbols that belong to a finished turn of a loop, and so stand for no one size.
         self.retired: set[Variable] = set()
         self.symbols: list[Variable] = []
+        # Each check numbers its symbols afresh, so that it asks of the rules what the last one did.
+        self.numbered = itertools.count().__next__
         # Objects older than this were made before the checked function began, and may have changed since.
         self.epoch = 0
         self.steps = self.last_operation = 0
@@ -159,7 +161,7 @@ class Machine:
 
     def symbol(self, name: str, kind: str = PLAIN) -> Symbolic:
         """A new size, of which nothing is known."""
-        self.symbols.append(made := Variable(name, f"{kind}{serial():012}"))
+        self.symbols.append(made := Variable(name, f"{kind}{self.numbered():012}"))
         return variable(*made)
 
     def named(self, value: Value, name: str) -> Value:
@@ -199,7 +201,10 @@ class Machine:
         return self.facts.fields.get(dtype, dtype) if type(dtype) is DTypeVariable else dtype
 
     def current_tensor(self, tensor: StaticTensor) -> StaticTensor:
-        return StaticTensor(self.current_dtype(tensor.dtype), tuple(map(self.current, tensor.shape)))
+        dtype, shape = self.current_dtype(tensor.dtype), tensor.shape
+        if Symbolic in map(type, shape):
+            shape = tuple(map(self.current, shape))
+        return StaticTensor(dtype, shape)
 
     def site(self) -> Site:
         """Where the innermost code that is not the library's stands."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from shaped import dtypes
 from shaped.analysis import arguments, arrays, calls, matching, specs
 from shaped.analysis.machine import RUN_TIME, Dead, Machine
+from shaped.analysis.outcomes import Outcome, Rule, is_lost, outcome
 from shaped.analysis.paths import mapped, snapshot, split_all
-from shaped.analysis.probing import Misuse, parts, probe
+from shaped.analysis.probing import Misuse, parts
 from shaped.analysis.values import (
     REAL,
     UNKNOWN,
@@ -28,11 +29,9 @@ from shaped.analysis.values import (
 )
 from shaped.errors import DTypeError, ShapeError
 from shaped.shapes import rules
-from shaped.shapes.dims import DYNAMIC, Undecided, assumed, product
+from shaped.shapes.dims import DYNAMIC, Undecided, product
 from shaped.shapes.dtype_solving import ANY_DTYPE, DTypeVariable, StaticDType
 from shaped.shapes.solving import UNKNOWN_RANK, Variadic
-
-Rule = Callable[..., Any]
 
 OWN_METHODS = frozenset({"broadcast_like", "checked", "reshape_like"})
 """What has one of these is a tensor, since the arrays of other libraries do not."""
@@ -140,33 +139,28 @@ def operate(m: Machine, name: str, args: Sequence[Value], kwargs: dict[str, Valu
 
 
 def apply(m: Machine, rule: Rule, args: Sequence[Value], kwargs: dict[str, Value], name: str = "") -> Value:
-    lost = UNKNOWN_TENSOR if arguments.gives_tensor(rule) else UNKNOWN
     depth = len(m.forks)
 
     def attempt(values: Items) -> Value:
-        given, named = list(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
         m.last_operation = m.steps = m.steps + 8
-        pairs: list[object] = []
-        token = assumed.set(pairs)
-        try:
-            # A list that looks empty may have been filled through a name that was not followed.
-            if calls.MORE in named or (name in ("concat", "stack") and given[:1] == [[]]):
-                raise Undecided
-            result = _probed(m, rule, *arguments.fitted(rule, given, named))
-        except (ShapeError, DTypeError) as error:
+        # A list that looks empty may have been filled through a name that was not followed.
+        if calls.MORE in kwargs or (name in ("concat", "stack") and values[:1] == ([],)):
+            result, error, proved = Outcome(None, Undecided(), False)
+        else:
+            result, error, proved = outcome(m, rule, values, tuple(kwargs))
+        if isinstance(error, ShapeError | DTypeError):
             m.fail(error)
-            result = lost
-        except Undecided as reason:
-            if isinstance(reason, Misuse) and len(m.forks) > depth and None in values:
-                raise Dead from None
-            result = _pieces(name, given, named) if name in _CUTS else lost
-            if result is UNKNOWN_TENSOR:
+            result = UNKNOWN_TENSOR if arguments.gives_tensor(rule) else UNKNOWN
+        elif error:
+            if isinstance(error, Misuse) and len(m.forks) > depth and None in values:
+                raise Dead
+            given, named = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+            result = _pieces(name, given, named) if name in _CUTS else UNKNOWN
+            if name not in _CUTS and arguments.gives_tensor(rule):
                 result = StaticTensor(_dtype_of(m, rule, given, values), (UNKNOWN_RANK,))
-        finally:
-            assumed.reset(token)
         if m.record and not m.muted:
-            proved = not pairs and not any(map(is_lost, parts([values, result])))
-            m.report.proved[m.site()] = proved or m.report.proved.get(m.site(), False)
+            proved, site = proved and not (error and any(map(is_lost, parts(result)))), m.site()
+            m.report.proved[site] = proved or m.report.proved.get(site, False)
         return (
             _with_run_time_sizes(m, name, values, result)
             if name in ("index", "nonzero", "dynamic")
@@ -176,47 +170,21 @@ def apply(m: Machine, rule: Rule, args: Sequence[Value], kwargs: dict[str, Value
     return split_all(m, (*args, *kwargs.values()), attempt)
 
 
-def is_lost(part: Value) -> bool:
-    return part is DYNAMIC or part is UNKNOWN_RANK
-
-
-def _probed(m: Machine, rule: Rule, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    """An unknown rank takes many trials, so their outcome is kept."""
-    found = list(parts([*args, *kwargs.values()]))
-    if not any(part is UNKNOWN_RANK for part in found):
-        return probe(rule, args, kwargs)
-    key = (rule, *kwargs, *((type(p), len(p) if isinstance(p, tuple | list) else _key(p)) for p in found))
-    if key not in m.cache:
-        m.steps += 100
-        try:
-            m.cache[key] = probe(rule, args, kwargs)
-        except (ShapeError, DTypeError, Undecided) as error:
-            m.cache[key] = error.with_traceback(None)
-    if isinstance(outcome := m.cache[key], Exception):
-        raise outcome
-    return outcome
-
-
-def _key(part: Value) -> Value:
-    return part.count if type(part) is Run else None if type(part) is slice else part
-
-
-def _dtype_of(m: Machine, rule: Rule, args: list[Value], values: Items) -> StaticDType:
+def _dtype_of(m: Machine, rule: Rule, args: Items, values: Items) -> StaticDType:
     """The dtype of a result whose shape cannot be told: the one asked for, or that of the plainest call."""
     for asked in filter(is_dtype, values):
         return cast(StaticDType, asked)
     if args and isinstance(first := args[0], StaticTensor):
-        try:
-            return cast(StaticDType, _probed(m, rule, [StaticTensor(first.dtype, (1, 1))], {}).dtype)
-        except Misuse:
-            keeps = rule.__module__.endswith(("layout", "reshaping")) or rule is rules.index
-            return first.dtype if keeps else ANY_DTYPE
-        except (ShapeError, DTypeError, Undecided):
-            pass
+        result, error, _ = outcome(m, rule, (StaticTensor(first.dtype, (1, 1)),))
+        if error is None:
+            return cast(StaticDType, result.dtype)
+        keeps = rule.__module__.endswith(("layout", "reshaping")) or rule is rules.index
+        if keeps and isinstance(error, Misuse):
+            return first.dtype
     return ANY_DTYPE
 
 
-def _pieces(name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+def _pieces(name: str, args: Items, kwargs: dict[str, Value]) -> Value:
     """What a cut gives when the number of its pieces is not a constant."""
     tensor, rest = args[0] if args else None, args[1 + (name != "unbind") :]
     axis = kwargs.get("axis", rest[0] if rest else 0)

@@ -26,7 +26,7 @@ Items: TypeAlias = tuple[Value, ...]
 Assumptions: TypeAlias = "tuple[tuple[Condition, bool], ...]"
 
 serial: Final = itertools.count(1).__next__
-"""Numbers objects and symbols in the order of their making."""
+"""Numbers objects in the order of their making."""
 
 MISSING: Final[Value] = object()
 """The value of a name or attribute that has none."""
