@@ -280,6 +280,49 @@ async def test_a_wrong_annotation_is_replaced_and_its_names_imported(edit):
     assert await buffer.fixed("return |ones") == [program.format("from shaped import L\n", ", L[2]")]
 
 
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("mypy.ini", "[mypy]\nmypy_path = vendor\n", [5, 6, 7]),
+        ("mypy.ini", "[mypy]\nmypy_path = vendor\n[mypy-blocks]\nfollow_imports = skip\n", [5, 6]),
+        ("setup.cfg", "[mypy]\ndisable_error_code = dtype\n", [5]),
+        ("pyproject.toml", '[[tool.mypy.overrides]]\nmodule = "model"\nignore_errors = true\n', []),
+        (
+            ".mypy.ini",
+            "[mypy]\ndisable_error_code = shape, dtype\n[mypy-model]\nenable_error_code = dtype",
+            [6],
+        ),
+    ],
+)
+async def test_it_reads_the_configuration_of_mypy(edit, client, tmp_path, name, settings, expected):
+    folder = tmp_path / "project"
+    for each in (folder, tmp_path / "vendor"):
+        each.mkdir()
+    (tmp_path / "vendor" / "blocks.py").write_text("import shaped as sh\nweight = sh.ones((4, 5))\n")
+    text = f"{HEAD}from blocks import weight\nsh.ones((2,)) + sh.ones((3,))\nsh.ones((2,)) + sh.arange(2)\n"
+    (folder / "model.py").write_text(text := f"{text}sh.ones((2, 3)) @ weight\n")
+    buffer = edit(text, "project/model.py")
+    assert len(await buffer.errors()) == 2
+
+    (tmp_path / name).write_text(settings)
+    event = types.FileEvent((tmp_path / name).as_uri(), types.FileChangeType.Created)
+    client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams([event]))
+    assert [each.range.start.line + 1 for each in await buffer.errors()] == expected
+    if name == ".mypy.ini":  # A run of mypy takes seconds.
+        printed = run_module(tmp_path, "shaped", "check", "project/model.py").stdout
+        assert (
+            list(map(int, re.findall(r"model.py:(\d+): error: .*\[(?:shape|dtype)\]", printed))) == expected
+        )
+
+
+@pytest.mark.parametrize(
+    "settings", [b"[mypy", b"\xff", b"[mypy]\n[mypy-model]\ndisable_error_code = nonsense"]
+)
+async def test_a_faulty_configuration_is_passed_over(edit, tmp_path, settings):
+    (tmp_path / "mypy.ini").write_bytes(settings)
+    assert len(await edit(f"{HEAD}sh.ones((2,)) + sh.ones((3,))\n").errors()) == 1
+
+
 async def test_its_answers_are_those_of_the_commands(edit, tmp_path):
     text = f"""{MODEL}
 def join(a, b):

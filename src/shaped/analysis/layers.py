@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from inspect import Parameter, signature
 
-from shaped.analysis import attributes, matching, specs, tensors
+from shaped.analysis import attributes, calls, matching, specs, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import mapped, snapshot
 from shaped.analysis.values import (
@@ -14,6 +14,7 @@ from shaped.analysis.values import (
     Cell,
     Class,
     DictValue,
+    External,
     Function,
     Instance,
     ListValue,
@@ -83,6 +84,8 @@ def call_method(m: Machine, function: Function, args: list[Value], kwargs: dict[
         if name == "require_divisible":
             _require_divisible(m, args, kwargs)
         return None
+    if name == "by_fan_in" and owner is None:  # It makes most weights, and only their shape matters.
+        return calls.call(m, External(path="shaped.Parameter"), [tensors.operate(m, "uniform", args[:1])])
     if name == "quantize" and owner is None:
         return receiver
     if owner and owner.name == "Module":

@@ -1,6 +1,6 @@
 """Remembers what each rule gave. Layers repeat, loops take several turns, and an edit changes few of the calls."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from shaped.analysis import arguments
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     proved: bool
 
 
-_remembered: dict[Hashable, tuple[Outcome, Axes, bool]] = {}
+_remembered: dict[object, tuple[Outcome, Axes, bool]] = {}
 
 
 def outcome(m: Machine, rule: Rule, values: Items, keywords: Sequence[str] = ()) -> Outcome:
@@ -60,7 +60,9 @@ def _run(rule: Rule, values: Items, keywords: Sequence[str]) -> tuple[Outcome, b
     count, pairs, unranked = len(values) - len(keywords), list[object](), False
     token = assumed.set(pairs)
     try:
-        args, kwargs = arguments.fitted(rule, values[:count], dict(zip(keywords, values[count:], strict=True)))
+        args, kwargs = arguments.fitted(
+            rule, values[:count], dict(zip(keywords, values[count:], strict=True))
+        )
         unranked = any(part is UNKNOWN_RANK for part in parts([*args, *kwargs.values()]))
         result, error = probe(rule, args, kwargs), None
     except (ShapeError, DTypeError, Undecided) as raised:
@@ -70,11 +72,11 @@ def _run(rule: Rule, values: Items, keywords: Sequence[str]) -> tuple[Outcome, b
     return Outcome(result, error, not pairs and not any(map(is_lost, parts([values, result])))), unranked
 
 
-def _key(value: Value, axes: Axes) -> Hashable:
+def _key(value: Value, axes: Axes) -> object:
     """Equal for two values that no rule can tell apart. It keeps none of the checked program's objects alive."""
     kind = type(value)
     if kind is int or kind is Symbolic or kind is Variadic or kind is DTypeVariable:
-        return value  # type: ignore[no-any-return]
+        return value
     if kind is StaticTensor:
         if AxisSize not in map(type, value.shape):
             return kind, value.dtype, value.shape

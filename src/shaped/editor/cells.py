@@ -13,6 +13,7 @@ from shaped.analysis.generic_syntax import parse
 from shaped.analysis.steering import Steering
 from shaped.editor.suppression import unsuppressed
 from shaped.editor.text import lines_of
+from shaped.mypy.settings import Settings
 
 # These run their body as Python, in the notebook's own namespace.
 _PYTHON_CELL = re.compile(r"%%(shapes|time|capture|prun|debug)\b")
@@ -91,7 +92,9 @@ class Program:
             (cell.label, cell.first + at) for cell in cells for at in range(cell.code.count("\n") + 1)
         ]
         text = "".join(f"{cell.code}\n" for cell in cells)
-        project = Project([str(path.parent), *folders], {self.path: text}, record=True, steering=steering)
+        self._settings = Settings(path.parent)
+        folders = [*self._settings.folders, str(path.parent), *folders]
+        project = Project(folders, {self.path: text}, None, True, self._settings.is_silent, steering)
         self.report: Report = project.check(self.path, "__main__")
         self._source = project.sources.at("__main__", self.path)
 
@@ -109,7 +112,8 @@ class Program:
         """The lines to print for a cell, each with whether it is an error."""
         span, lines = list(self._spans())[index], []
         own = [each for each in self.report.findings if each.site.line in span]
-        for finding in unsuppressed(own, "\n" * (span.start - 1) + self._cells[index].code):
+        text = "\n" * (span.start - 1) + self._cells[index].code
+        for finding in unsuppressed(own, "__main__", text, self._settings):
             place = self.place(finding.site)
             if finding.code:
                 lines.append((True, f"{place}: error: {finding.message}  [{finding.code}]"))

@@ -11,10 +11,11 @@ from shaped.analysis.generic_syntax import parse
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import snapshot
 from shaped.analysis.project import module_at
-from shaped.analysis.sources import Source
+from shaped.analysis.sources import Source, search
 from shaped.analysis.steering import Steering
 from shaped.analysis.values import Function, Instance, Value, is_dim, is_layer
 from shaped.editor.suppression import unsuppressed
+from shaped.mypy.settings import Settings
 
 Seen: TypeAlias = list[tuple[bool, Value]]
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
@@ -65,14 +66,23 @@ def check(
         runs.add((m.frames[0].function, m.frames[-1].function))
         if type(value) is Instance and not m.muted and not m.frame.scope.source.is_library:
             seen = found.setdefault(Site.of(m.frame.scope.source.path, node), [])
-            if (m.at_root or len(seen) < _MOST_LAYERS) and is_layer(value):
+            is_settled = any(own for own, _ in seen) or (len(seen) >= _MOST_LAYERS and not m.at_root)
+            if not is_settled and is_layer(value):
                 seen.append((m.at_root, _describe(m, value)))
 
     steering = Steering(lambda function: touched is None or _within(function.node, chosen), names, observe)
     # Imports are looked for beside the script or its outermost package, and then in the project.
     module, folder = module_at(Path(path))
-    folders = [folder, *(str(each) for root in roots for each in (Path(root), Path(root, "src")))]
-    project = Project(folders, texts, record=True, steering=steering)
+    settings, own = Settings(Path(path).parent), [folder, *roots]
+    inside = (str(each) for root in roots for each in (Path(root), Path(root, "src")))
+    look = search([*settings.folders, folder, *inside], texts)
+
+    def find(name: str) -> str | None:
+        there = look(name)
+        is_foreign = there and ("site-packages" in there or not any(map(Path(there).is_relative_to, own)))
+        return None if is_foreign and settings.skips(name) else there
+
+    project = Project((), texts, find, True, settings.is_silent, steering)
     source = project.sources.at(module, path)
     if source is None or not (source.tree.body or _parses(source.text)):
         return None
@@ -89,7 +99,7 @@ def check(
             reach.setdefault(root.name, set()).add(function.name.partition(".")[0])
     return Checked(
         source,
-        unsuppressed(report.findings, source.text),
+        unsuppressed(report.findings, module, source.text, settings),
         report.shapes,
         found,
         {each.path: each.text for each in read},

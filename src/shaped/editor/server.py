@@ -1,5 +1,6 @@
 """`shaped lsp`: the Language Server Protocol, over standard input and output."""
 
+import gc
 import sys
 import threading
 from collections.abc import Mapping
@@ -14,9 +15,11 @@ from shaped.analysis import Finding, Site
 from shaped.editor import annotating, fixes, hints
 from shaped.editor.text import Difference, before, encoded, lines_of
 from shaped.editor.workspace import Document, Progress, Workspace
+from shaped.mypy.settings import FILE_NAMES
 
 _LONGEST_HINT = 48
 _STACK_BYTES = 2**27
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class Server(LanguageServer):
@@ -85,7 +88,8 @@ def _path(uri: str) -> str:
 def _initialized(ls: Server, params: types.InitializedParams) -> None:
     _find_roots(ls, params)
     if ls.offers("workspace", "did_change_watched_files", "dynamic_registration"):
-        options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher("**/*.py")])
+        watchers = [types.FileSystemWatcher(f"**/{name}") for name in ("*.py", *FILE_NAMES)]
+        options = types.DidChangeWatchedFilesRegistrationOptions(watchers)
         watch = types.Registration("sources", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
         ls.client_register_capability(types.RegistrationParams([watch]))
 
@@ -207,6 +211,9 @@ def serve() -> None:
     # The analysis recurses deeply, on a thread of its own, and must not keep the next edit waiting.
     threading.stack_size(_STACK_BYTES)
     sys.setswitchinterval(0.001)
+    # A check makes many objects that die with it. Collecting need not stop for those, nor visit the loaded modules.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, 2, 2)
     try:
         server.start_io()
     finally:

@@ -1,4 +1,4 @@
-"""The comments that silence an error, read as mypy reads them."""
+"""The comments and settings that silence an error, read as mypy reads them."""
 
 import re
 from collections.abc import Sequence
@@ -6,20 +6,21 @@ from itertools import takewhile
 
 from shaped.analysis import Finding
 from shaped.editor.text import lines_of
+from shaped.mypy.settings import Settings
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore\b(?:\s*\[(?P<codes>[^\]]*)\])?")
-_SETTING = re.compile(r"""^# mypy: .*?(?:ignore.errors|disable.error.code\s*=\s*(?P<codes>"[^"]*"|[\w-]+))""")
 
 
-def unsuppressed(findings: Sequence[Finding], text: str) -> list[Finding]:
+def unsuppressed(findings: Sequence[Finding], module: str, text: str, settings: Settings) -> list[Finding]:
     lines = lines_of(text)
     heading = takewhile(lambda line: line.lstrip()[:1] in ("", "#"), lines)
-    everywhere = [*map(_IGNORE.match, heading), *map(_SETTING.match, lines)]
+    everywhere = list(map(_IGNORE.match, heading))
 
     def is_silenced(finding: Finding) -> bool:
+        code = finding.code or "misc"
         beside = map(_IGNORE.search, lines[finding.site.line - 1 : finding.site.end_line])
-        return any(
-            not each["codes"] or (finding.code or "misc") in re.findall(r"[\w-]+", each["codes"])
+        return not settings.reports(module, text, code) or any(
+            not each["codes"] or code in re.findall(r"[\w-]+", each["codes"])
             for each in filter(None, (*everywhere, *beside))
         )
 

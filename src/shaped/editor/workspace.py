@@ -18,6 +18,7 @@ from shaped.editor import checking
 from shaped.editor.checking import Checked, Outdated, Seen
 from shaped.editor.hints import Hint, hints_of, shapes_in
 from shaped.editor.text import Difference
+from shaped.mypy.settings import FILE_NAMES
 
 
 class Progress(IntEnum):
@@ -80,10 +81,11 @@ class Workspace:
         self.changed(path)
 
     def changed(self, path: str) -> None:
-        """Check again each open file that may import this one."""
+        """Check again each open file that may import this one, or have its settings in it."""
         name = Path(path).parent.name if Path(path).stem == "__init__" else Path(path).stem
         for each in self.documents.values():
-            if each.checked and each.path != path and name in each.checked.names:
+            is_read = Path(path).name in FILE_NAMES or (each.checked and name in each.checked.names)
+            if is_read and each.path != path:
                 each.progress = min(each.progress, Progress.PARTLY_CHECKED)
         self.interrupt()
         if self._task is None or self._task.done():
