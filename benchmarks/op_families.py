@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ def arrays(large: bool) -> dict[str, Any]:
         "labels": random.integers(0, n, n),
         "index": random.integers(0, n, (n, n)),
         "half": made["x"].astype(np.float16),
+        "definite": made["x"] @ made["x"].T / n + np.eye(n, dtype=np.float32),
     }
 
 
@@ -66,6 +68,24 @@ def functional(family: str, name: str, inputs: str, *arguments: Any, **options: 
         lambda x, *more: getattr(x, name)(*more, *arguments, **options),
         lambda torch, *given: getattr(torch.nn.functional, name)(*given, *arguments, **options),
     )
+
+
+def namespaced(sh: Any, family: str, name: str, inputs: str, part: int | None = None) -> Case:
+    """A function of `linalg` or `fft`. Of several results, `part` counts."""
+
+    def call(library: Any, *given: Any) -> Any:
+        result = getattr(getattr(library, family), name)(*given)
+        return result if part is None else result[part]
+
+    return Case(family, name, inputs, partial(call, sh), call)
+
+
+def segmented(name: str, reduction: str) -> Case:
+    def theirs(torch: Any, x: Any, ids: Any) -> Any:
+        spread = ids[:, None].expand(x.shape)
+        return torch.zeros_like(x).scatter_reduce(0, spread, x, reduction, include_self=False)
+
+    return Case("segments", name, "x labels", lambda x, ids: getattr(x, name)(ids, x.shape[0]), theirs)
 
 
 def cases(sh: Any) -> Iterator[Case]:
@@ -172,6 +192,18 @@ def cases(sh: Any) -> Iterator[Case]:
         "random", "normal", "y", lambda y: sh.normal(y.shape) + y, lambda torch, y: torch.randn(y.shape) + y
     )
     yield functional("random", "dropout", "x", 0.1)
+    for name in ("log2", "lgamma", "digamma", "asinh", "atan", "cosh"):
+        yield method("special", name, "positive")
+    for name in ("logaddexp", "atan2"):
+        yield method("special", name, "x y")
+    yield Case("segments", "index_add", "x labels y", lambda x, ids, y: x.index_add(0, ids, y))
+    for name, reduction in (("segment_sum", "sum"), ("segment_mean", "mean"), ("segment_max", "amax")):
+        yield segmented(name, reduction)
+    yield namespaced(sh, "linalg", "solve", "definite y")
+    for name in ("inv", "det", "cholesky"):
+        yield namespaced(sh, "linalg", name, "definite")
+    for name, part in (("slogdet", 1), ("qr", 1), ("eigh", 0), ("svd", 1)):
+        yield namespaced(sh, "linalg", name, "definite", part)
 
 
 def seconds(function: Callable[..., Any], inputs: list[Any]) -> float:
@@ -207,8 +239,6 @@ def time_shaped(chosen: Callable[[Case], bool], threads: int, backward: bool) ->
 
 
 def time_torch(chosen: Callable[[Case], bool], threads: int, backward: bool) -> Iterator[list[float]]:
-    from functools import partial
-
     import torch
 
     torch.set_num_threads(threads)
