@@ -8,8 +8,9 @@ import numpy as np
 
 from shaped.core.device import CPU, Array, numpy_dtype
 from shaped.core.modes import compiling, recording, tracer
-from shaped.core.native import NATIVE_FROM, native_runner
+from shaped.core.native import LARGEST_TABULATED, NATIVE_FROM, native_runner
 from shaped.core.op import Kernel, Op, Plan
+from shaped.core.scripts import Call, Script
 from shaped.core.signature import Signature, signature
 from shaped.core.sizes import is_dynamic
 from shaped.core.value import AnyTensor, Record, wrap
@@ -68,9 +69,9 @@ def plan(op: Op, key: tuple[Any, ...]) -> Plan:
     result = signature(inferred.dtype, tuple(inferred.shape), getattr(inferred, "device", device))
     if is_dynamic(result.size, *[each.size for each in signatures]):
         # It is being traced, and all choices among kernels would add guards.
-        generic = _bind(op, signatures, params, result, specialises=False)
+        generic = bind(op, signatures, params, result, result.device.xp, specialises=False)
         return result, generic, result.dtype.kind == "float", generic
-    fastest = kernel = _bind(op, signatures, params, result)
+    fastest = kernel = bind(op, signatures, params, result, result.device.xp)
     is_large = op.work is not None and op.work(result, *signatures, *params) >= NATIVE_FROM
     is_lacking = result.device is device and device.lacks(op, signatures, params, result)
     if (is_lacking or (is_large and device is CPU)) and not op.alternative(signatures, params):
@@ -78,10 +79,33 @@ def plan(op: Op, key: tuple[Any, ...]) -> Plan:
         # Compiled code only finds a fault. It takes the library's kernel to raise it.
         if is_lacking and not (op.may_raise and op.may_raise(*signatures, *params)):
             kernel = fastest
+    elif can_be_tabulated(op, [result, *signatures]):
+        fastest = _counted(
+            op, key, Call(kernel, partial(bind, op, signatures, params, result), range(len(key) - 1))
+        )
     if len(op.plans) >= PLANS_PER_OP:
         op.plans.clear()
     made = op.plans[key] = (result, fastest, result.dtype.kind == "float", kernel)
     return made
+
+
+def can_be_tabulated(op: Op, signatures: list[Signature]) -> bool:
+    is_small = all(each.device is CPU and 0 < each.size <= LARGEST_TABULATED for each in signatures)
+    return is_small and not op.foreign and not op.alternatives
+
+
+def _counted(op: Op, key: tuple[Any, ...], call: Call) -> Kernel:
+    def use(kernel: Kernel) -> None:
+        if (found := op.plans.get(key)) and found[3] is call.kernel:
+            op.plans[key] = (found[0], kernel, *found[2:])
+
+    script = Script((), [call], [len(call.operands)], use)
+    script.run = call.kernel
+    return script.counted
+
+
+def is_compiled(kernel: Kernel) -> bool:
+    return isinstance(kernel, partial) and kernel.func is _natively
 
 
 def run_kernel(op: Op, signatures: list[Signature], params: tuple[Any, ...], arrays: list[Array]) -> Array:
@@ -98,11 +122,15 @@ def _applied(op: Op, params: tuple[Any, ...], *inputs: AnyTensor) -> AnyTensor:
     return apply(op, inputs, *params)
 
 
-def _bind(
-    op: Op, signatures: list[Signature], params: tuple[Any, ...], result: Signature, specialises: bool = True
+def bind(
+    op: Op,
+    signatures: list[Signature],
+    params: tuple[Any, ...],
+    result: Signature,
+    xp: Any,
+    specialises: bool = True,
 ) -> Kernel:
     """The kernel as a function of the arrays alone, which returns an array of the result's dtype."""
-    xp = result.device.xp
     kernel = op.alternative(signatures, params) or op.kernel
     wide = [numpy_dtype(accumulator(each.dtype)) for each in signatures]
     stored = numpy_dtype(result.dtype)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Literal
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, NUMBERS, largest_float
 from shaped.functional.annotations import DT, Dims, TensorOf
 from shaped.functional.operands import as_tensor, in_full_precision, mapped
 from shaped.functional.reduction import excess_of_exponentials
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.chain_rule import times

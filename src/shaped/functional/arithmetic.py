@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Kernel
@@ -19,6 +18,7 @@ from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, RuleOperand, TensorOf
 from shaped.functional.operands import combined, in_full_precision
 from shaped.functional.unary import RSQRT, SQRT
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops.chain_rule import over, times
 from shaped.ops.elementwise import SLOWEST, binary_op, elementwise_op, flat, keep, plain_number, scalar_like

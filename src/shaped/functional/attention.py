@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, TensorOf
 from shaped.functional.attention_bands import Attention, attended
 from shaped.functional.generator import Generator, next_key
 from shaped.functional.operands import in_full_precision
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.shapes.broadcasting import broadcast_freely, require_stretch

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -15,6 +14,7 @@ from shaped.errors import DTypeError
 from shaped.functional import arithmetic
 from shaped.functional.annotations import DT, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor
+from shaped.graph.checked import checked
 from shaped.ops.elementwise import plain_number
 from shaped.shapes.broadcasting import combine
 from shaped.shapes.requirements import require_choice, require_fit, require_tensor

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from shaped.core.checked import checked
 from shaped.core.device import numpy_dtype
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -12,6 +11,7 @@ from shaped.dtypes import INTEGERS, NUMBERS, DType
 from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Dims, Target, TensorOf
 from shaped.functional.operands import combined
+from shaped.graph.checked import checked
 from shaped.ops.elementwise import binary_op
 from shaped.shapes.requirements import require_dtype, require_tensor
 from shaped.shapes.rules import shape_rule

@@ -6,7 +6,6 @@ import math
 from typing import Any, Literal, NamedTuple
 
 from shaped.core import ranks
-from shaped.core.checked import checked
 from shaped.core.native import NATIVE_FROM
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, INTEGERS, NUMBERS, f64, i64
@@ -14,6 +13,7 @@ from shaped.functional.activation import less_peak
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.functional.regression import paired, reduced, reduced_losses
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.chain_rule import times

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, PerAxis, RulePerAxis, TensorOf
 from shaped.functional.operands import each_axis
+from shaped.graph.checked import checked
 from shaped.ops import convolution, views
 from shaped.ops.convolution import Geometry
 from shaped.shapes.dims import Dim, differ

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shaped.core.checked import checked, planned
 from shaped.core.conversion import constant, from_data, is_sequence, nested_tensor
 from shaped.core.device import Device, resolve
 from shaped.core.escapes import admit
@@ -31,6 +30,7 @@ from shaped.functional.annotations import (
 from shaped.functional.exchange import to
 from shaped.functional.joining import stack
 from shaped.functional.layout import diagonals
+from shaped.graph.checked import checked, planned
 from shaped.ops import views
 from shaped.ops.elementwise import cast, scalar_like
 from shaped.shapes.dims import Dim, Symbolic, Undecided, differ, show

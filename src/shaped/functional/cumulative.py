@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Derivative, Op
@@ -16,6 +15,7 @@ from shaped.dtypes import FLOATS, NUMBERS, f64, i64, total_dtype
 from shaped.functional.annotations import DT, Dims, Narrow, Wide
 from shaped.functional.operands import summable
 from shaped.functional.special import difference
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.chain_rule import times

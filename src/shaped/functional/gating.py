@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, Dims
 from shaped.functional.operands import as_tensor, in_full_precision
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import mapping

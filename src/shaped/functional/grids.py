@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, Literal
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, i64
 from shaped.functional.annotations import DT, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.functional.resampling import cubic
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast, keep

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType, i64
 from shaped.functional import subscripts
 from shaped.functional.annotations import DT, Dims, I64ByDefault, TensorOf
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast

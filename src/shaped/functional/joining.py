@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
 from shaped.core.spans import counted, whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL
 from shaped.functional.annotations import DT, TensorOf
+from shaped.graph.checked import checked, planned
 from shaped.ops import views
 from shaped.ops.views import Ranges
 from shaped.shapes import rules

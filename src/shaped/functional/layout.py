@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
 from shaped.core.spans import counted, span, whole
 from shaped.core.value import AnyTensor
 from shaped.functional.annotations import DT, Axes, Dims, PerAxis, RuleAxes, RuleShape, TensorOf
 from shaped.functional.operands import sorted_axes
+from shaped.graph.checked import checked, planned
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.views import Sizes

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from shaped.core import ranks
-from shaped.core.checked import checked
 from shaped.dtypes import FLOATS, INTEGERS, accumulator, f64
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.regression import reduced_losses
+from shaped.graph.checked import checked
 from shaped.ops import indexing
 from shaped.ops.elementwise import cast, keep
 from shaped.shapes.dims import Dim

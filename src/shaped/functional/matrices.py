@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, overload
 
-from shaped.core.checked import checked
 from shaped.core.sizes import is_dynamic
 from shaped.core.spans import counted
 from shaped.core.value import AnyTensor
@@ -13,6 +12,7 @@ from shaped.dtypes import FLOATS, NUMBERS, f64, i64, total_dtype
 from shaped.functional.annotations import DT, Axes, Narrow, RuleAxes, TensorOf, Wide
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.functional.reduction import reduced, safe_root
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
 from shaped.ops.elementwise import cast, keep

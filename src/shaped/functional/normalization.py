@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shaped.core import ranks
 from shaped.core.cell import Cell
-from shaped.core.checked import checked
 from shaped.core.modes import recording
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, accumulator, f64
@@ -16,6 +15,7 @@ from shaped.errors import DTypeError
 from shaped.functional.annotations import DT, Axes, Dims, RuleAxes, RulePerAxis, RuleShape, TensorOf
 from shaped.functional.operands import in_full_precision, sorted_axes
 from shaped.functional.reduction import average, safe_root
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.views import Sizes

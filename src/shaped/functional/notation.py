@@ -6,12 +6,12 @@ import math
 from itertools import combinations
 from typing import Any, NamedTuple, overload
 
-from shaped.core.checked import planned
 from shaped.core.signature import Signature
 from shaped.core.sizes import same, typical
 from shaped.core.value import AnyTensor
 from shaped.dtypes import NUMBERS, DType, total_dtype
 from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
+from shaped.graph.checked import planned
 from shaped.ops import reduction, views
 from shaped.ops.contraction import contract
 from shaped.ops.elementwise import cast

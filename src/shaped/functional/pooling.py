@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from shaped.core.checked import checked, planned
 from shaped.core.signature import Signature
 from shaped.core.sizes import is_dynamic
 from shaped.core.value import AnyTensor
@@ -14,13 +13,13 @@ from shaped.dtypes import FLOATS, NUMBERS, value_range
 from shaped.functional.annotations import DT, PerAxis, RulePerAxis, RuleShape, TensorOf
 from shaped.functional.operands import each_axis, in_full_precision
 from shaped.functional.reduction import average
+from shaped.graph.checked import checked, planned
 from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
 from shaped.ops.elementwise import cast, keep
 from shaped.ops.views import Sizes
 from shaped.shapes import rules
 from shaped.shapes.requirements import below, refusal, require_rank, require_tensor
-from shaped.shapes.rules import shape_rule
 from shaped.shapes.types import TensorType
 from shaped.shapes.windows import per_axis, span, window_count
 
@@ -149,7 +148,7 @@ def _sliding(call: str, rank: int) -> Callable[..., TensorType]:
     return rule
 
 
-@shape_rule(_sliding("max_pool1d", 1))
+@checked(_sliding("max_pool1d", 1))
 def max_pool1d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -166,7 +165,7 @@ def max_pool1d(
     return _greatest(x, _slides("max_pool1d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
-@shape_rule(_sliding("max_pool2d", 2))
+@checked(_sliding("max_pool2d", 2))
 def max_pool2d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -183,7 +182,7 @@ def max_pool2d(
     return _greatest(x, _slides("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
-@shape_rule(_sliding("max_pool3d", 3))
+@checked(_sliding("max_pool3d", 3))
 def max_pool3d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -200,7 +199,7 @@ def max_pool3d(
     return _greatest(x, _slides("max_pool3d", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
-@shape_rule(_sliding("min_pool2d", 2))
+@checked(_sliding("min_pool2d", 2))
 def min_pool2d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -230,7 +229,7 @@ def _averaging(call: str, rank: int) -> Callable[..., TensorType]:
     return rule
 
 
-@shape_rule(_averaging("avg_pool1d", 1))
+@checked(_averaging("avg_pool1d", 1))
 def avg_pool1d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -248,7 +247,7 @@ def avg_pool1d(
     return _averaged(x, slides, bool(count_include_pad))
 
 
-@shape_rule(_averaging("avg_pool2d", 2))
+@checked(_averaging("avg_pool2d", 2))
 def avg_pool2d(
     x: TensorOf[DT],
     kernel_size: PerAxis,
@@ -266,7 +265,7 @@ def avg_pool2d(
     return _averaged(x, slides, bool(count_include_pad))
 
 
-@shape_rule(_averaging("avg_pool3d", 3))
+@checked(_averaging("avg_pool3d", 3))
 def avg_pool3d(
     x: TensorOf[DT],
     kernel_size: PerAxis,

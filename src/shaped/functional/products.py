@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, overload
 
-from shaped.core.checked import checked, planned
 from shaped.core.dispatch import apply
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
@@ -13,6 +12,7 @@ from shaped.dtypes import NUMBERS, i64, total_dtype
 from shaped.errors import ShapeError
 from shaped.functional.annotations import DT, Narrow, TensorOf, Wide
 from shaped.functional.operands import summable
+from shaped.graph.checked import checked, planned
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.contraction import CONTRACT, PRODUCTS_PER_ELEMENT, contract, matmul_labels

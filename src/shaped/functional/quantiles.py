@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
-from shaped.core.checked import checked
 from shaped.core.signature import signature
 from shaped.core.spans import counted
 from shaped.core.value import AnyTensor, Value
@@ -15,6 +14,7 @@ from shaped.functional.annotations import DT, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor, sorted_axes
 from shaped.functional.reduction import reduced
 from shaped.functional.sorting import Ordered
+from shaped.graph.checked import checked
 from shaped.ops import indexing, reduction, views
 from shaped.ops.assertion import refuse
 from shaped.ops.elementwise import cast

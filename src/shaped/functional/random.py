@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from shaped.core.checked import checked
 from shaped.core.device import resolve
 from shaped.core.dispatch import apply
 from shaped.core.signature import signature
@@ -27,6 +26,7 @@ from shaped.functional.creation import Chosen, created, leaf
 from shaped.functional.generator import Generator, next_key
 from shaped.functional.operands import in_full_precision
 from shaped.functional.reduction import reduced
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast, scalar_like

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
-from shaped.core.checked import checked, planned
 from shaped.core.conversion import constant
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -15,6 +14,7 @@ from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL, FLOATS, NUMBERS, DType, boolean, i64, total_dtype
 from shaped.functional.annotations import DT, Axes, Dims, Narrow, RuleAxes, TensorOf, Wide
 from shaped.functional.operands import in_full_precision, sorted_axes, summable
+from shaped.graph.checked import checked, planned
 from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.elementwise import cast

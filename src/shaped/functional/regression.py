@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, Reduction, TensorOf
 from shaped.functional.operands import in_full_precision
 from shaped.functional.reduction import safe_root
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.shapes.dims import differ, merge
 from shaped.shapes.requirements import (

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from shaped.core.checked import planned
 from shaped.core.device import Device
 from shaped.core.signature import Signature
 from shaped.core.sizes import divides, same
@@ -14,6 +13,7 @@ from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL, FLOATS, f32, f64, i64
 from shaped.functional.annotations import DT, PerAxis, RulePerAxis, TensorOf
 from shaped.functional.operands import in_full_precision
+from shaped.graph.checked import planned
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.contraction import contract

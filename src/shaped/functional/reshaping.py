@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from shaped.core.checked import checked, planned
 from shaped.core.value import AnyTensor
 from shaped.errors import ShapeError
 from shaped.functional.annotations import DT, Axes, RuleAxes, RuleShape, TensorOf
 from shaped.functional.operands import attempted
+from shaped.graph.checked import checked, planned
 from shaped.ops import views
 from shaped.shapes import rules
 from shaped.shapes.dims import DYNAMIC, Dim, differ, product, show

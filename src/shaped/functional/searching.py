@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.conversion import adopt, to_numpy
 from shaped.core.device import Array
 from shaped.core.modes import tracer
@@ -15,6 +14,7 @@ from shaped.dtypes import ALL, INTEGERS, NUMBERS, accumulator, boolean, i64, tot
 from shaped.errors import TraceError
 from shaped.functional.annotations import DT, Dims, Operand, RuleOperand, TensorOf, Wide
 from shaped.functional.operands import as_tensor, summable
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -16,6 +15,7 @@ from shaped.core.value import AnyTensor
 from shaped.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType, accumulator, i64, total_dtype
 from shaped.functional.annotations import DT, Dims, Narrow, TensorOf, Wide
 from shaped.functional.operands import in_full_precision, summable
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, views
 from shaped.ops.elementwise import cast, keep

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from shaped.core.checked import checked
 from shaped.core.dispatch import apply
 from shaped.core.signature import signature
 from shaped.core.value import Value
 from shaped.dtypes import ALL, NUMBERS, boolean, value_range
 from shaped.functional.annotations import DT, Dims, Inferred, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
+from shaped.graph.checked import checked
 from shaped.ops.elementwise import SLOWEST, elementwise_op, keep
 from shaped.shapes.broadcasting import broadcast, combine, require_stretch
 from shaped.shapes.requirements import require_tensor

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from shaped.core.checked import checked
 from shaped.core.sizes import is_dynamic, typical
 from shaped.core.spans import whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import i64
 from shaped.functional.annotations import DT, Dims, TensorOf
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import indexing, reduction, views
 from shaped.shapes.dims import Dim

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from shaped.core.checked import planned
 from shaped.core.conversion import constant, from_data, require_values
 from shaped.core.modes import tracer
 from shaped.core.signature import Signature, signature
@@ -20,6 +19,7 @@ from shaped.dtypes import ALL, NUMBERS, boolean, i64
 from shaped.errors import TraceError
 from shaped.functional.annotations import DT, Dims, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
+from shaped.graph.checked import checked, planned
 from shaped.ops import indexing, views
 from shaped.ops.views import Ranges, Sizes
 from shaped.shapes import rules, subscripts
@@ -142,7 +142,7 @@ def _index_rule(x: TensorType, key: object) -> TensorType:
     return TensorType(require_tensor("index", x).dtype, subscripts.select(x, typed).shape)
 
 
-@shape_rule(_index_rule)
+@checked(_index_rule)
 def index(x: TensorOf[DT], key: Key) -> TensorOf[DT]:
     """`x[key]`, with ints, slices, `None`, `...`, and tensors of integers or booleans.
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shaped.core.checked import checked
 from shaped.core.device import numpy_dtype
 from shaped.dtypes import ALL, FLOATS, DType, accumulator, boolean, f64
 from shaped.functional.annotations import DT, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor
+from shaped.graph.checked import checked
 from shaped.ops.elementwise import cast
 from shaped.shapes.broadcasting import combine
 from shaped.shapes.requirements import Scalar, require_dtype, require_not_negative, require_tensor

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.op import Kernel, Op
 from shaped.core.value import AnyTensor, Value, is_tracked, wrap
 from shaped.dtypes import ALL, BITS, FLOATS, NUMBERS, boolean, largest_float
 from shaped.functional.annotations import DT, Dims, Target
 from shaped.functional.operands import mapped, signature_of
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import error_function
 from shaped.ops.chain_rule import over, times

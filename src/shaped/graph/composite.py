@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from shaped.core.modes import compiling, no_grad, recording, tracer
 from shaped.core.native import NATIVE_FROM, native_runner
-from shaped.core.op import Derivative, Differentiable, Rule
+from shaped.core.op import Derivative, Differentiable, Rule, on_kernel_change
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor, Record, Value, wrap
 from shaped.graph.nodes import Graph
-from shaped.graph.replay import replayed
+from shaped.graph.replay import Faithful, NotReplayable, Replay
 from shaped.graph.structured import Structured, apply_structured
 from shaped.graph.subgraphs import subgraph
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+REPLAYS_PER_FUNCTION = 128
 
 _TENSOR = object()
 
@@ -108,18 +110,39 @@ def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _e
     def decorate(function: F) -> F:
         rule = Rule(function.__name__.lstrip("_"), derivative=derivative)
 
-        def run_in_full(*args: Any) -> Any:
-            if tracer.get() is not None:
-                marked = tuple([_TENSOR if isinstance(each, Value) else each for each in args])
-                inputs: list[Any] = [each for each in args if isinstance(each, Value)]
-                return call(Fused(function, rule, marked), inputs)
-            if work(*args) < NATIVE_FROM or not compiling.get():
-                return function(*args)
-            return native_runner()(function, args)[0]
+        replays: dict[object, Replay] = {}
+        on_kernel_change.append(replays.clear)
 
-        run = replayed(function, lambda *args: work(*args) < NATIVE_FROM, run_in_full)
+        def marked(args: tuple[Any, ...]) -> Fused:
+            return Fused(function, rule, tuple([_TENSOR if isinstance(x, Value) else x for x in args]))
 
-        def run_with_derivative(*args: Any) -> AnyTensor:
+        def run(*args: Any) -> Any:
+            key: tuple[object, ...] = ()
+            tensors: list[Any] = []
+            for each in args:
+                if isinstance(each, Value):
+                    tensors.append(each)
+                    each = each._signature
+                key += (each,)
+            if (active := tracer.get()) is not None:
+                if isinstance(active, Faithful) and work(*args) >= NATIVE_FROM:
+                    raise NotReplayable
+                return call(marked(args), tensors)
+            replay = replays.get(key)
+            if replay and replay.kernel and (result := replay.run(tensors)) is not None:
+                return result
+            if work(*args) >= NATIVE_FROM:
+                return native_runner()(function, args)[0] if compiling.get() else function(*args)
+            result = function(*args)
+            if replay is None:
+                if len(replays) >= REPLAYS_PER_FUNCTION:
+                    replays.clear()
+                replays[key] = Replay()
+            elif replay.calls_left > 0:
+                replay.count(marked(args).body, tensors)
+            return result
+
+        def run_with_derivative(*args: Any) -> Any:
             for each in args:
                 if isinstance(each, Value) and each._record is not None and tracer.get() is None:
                     return run_and_record(*args)

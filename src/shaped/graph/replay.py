@@ -1,99 +1,130 @@
-"""Runs a small composite as the list of kernels that it came to last time.
+"""Runs a small op that is called again and again as the list of kernels that it comes to.
 
 The kernels and their order are those of running it as written, so the bits are too. What goes is the
 checking and wrapping between them, and every step that depends on shapes alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from shaped.core.device import Array
-from shaped.core.dispatch import plan, quiet
+from shaped.core.claims import Claiming, Footprint
+from shaped.core.device import CPU, Array
+from shaped.core.dispatch import bind, is_compiled, plan, quiet
 from shaped.core.modes import compiling, recording, setting, tracer
-from shaped.core.op import Kernel, on_kernel_change
-from shaped.core.value import AnyTensor, Value, wrap
-from shaped.graph.interpreter import interpret, run_node
-from shaped.graph.nodes import Node
+from shaped.core.native import NATIVE_FROM
+from shaped.core.op import Kernel
+from shaped.core.scripts import Call, Script
+from shaped.core.value import Value, wrap
+from shaped.graph.interpreter import run_node
+from shaped.graph.nodes import Graph, Node
 from shaped.graph.tracing import Trace
 
-SCRIPTS_PER_FUNCTION = 128
+# Tracing takes about as long as this many calls save.
+TRACED_AFTER = 16
 LARGEST_CONSTANT = 4096
 
 
-class _Faithful(Trace):
+class Faithful(Trace):
     """Keeps each primitive as it is, where the compiler's trace would expand it."""
 
     is_for_compiler = False
 
 
-class _Script:
-    """A graph as kernels over numbered slots, which hold the arguments, then constants and results."""
-
-    def __init__(self, function: Callable[..., AnyTensor], args: tuple[Any, ...]) -> None:
-        trace = _Faithful()
-        traced = [wrap(trace.source(a._signature), a._signature) if isinstance(a, Value) else a for a in args]
-        with setting(tracer, trace):
-            out = trace.node(function(*traced))
-        graph = trace.graph([each._data for each in traced if isinstance(each, Value)], [out])
-        self._slots: list[Array] = [*[None] * len(graph.inputs), *graph.constants.values()]
-        self._steps: list[tuple[Kernel, int, list[int]]] = []
-        self._arity, self.signature = len(graph.inputs), out.signature
-        numbers = {node: number for number, node in enumerate(graph.sources)}
-        (self._result,) = interpret(graph.nodes, numbers, self._written_down, graph.outputs)
-
-    def _written_down(self, node: Node, operands: list[int]) -> list[int]:
-        arrays = [self._slots[number] for number in operands]
-        if node.signature.size <= LARGEST_CONSTANT and all(each is not None for each in arrays):
-            self._slots += run_node(node, arrays)
-        else:
-            assert node.op is not None
-            _, fastest, _, plain = plan(node.op, (node.params, *[each.signature for each in node.inputs]))
-            self._steps.append((fastest if compiling.get() else plain, len(self._slots), operands))
-            self._slots.append(None)
-        return [len(self._slots) - 1]
-
-    def run(self, arrays: list[Array]) -> Array:
-        slots = arrays + self._slots[self._arity :]
-        for kernel, target, operands in self._steps:
-            if len(operands) == 1:
-                slots[target] = kernel(slots[operands[0]])
-            elif len(operands) == 2:
-                slots[target] = kernel(slots[operands[0]], slots[operands[1]])
-            else:
-                slots[target] = kernel(*[slots[number] for number in operands])
-        return slots[self._result]
+class NotReplayable(Exception):
+    """A replay would not do what the call does as written."""
 
 
-def replayed(
-    function: Callable[..., AnyTensor], suits: Callable[..., bool], otherwise: Callable[..., AnyTensor]
-) -> Callable[..., AnyTensor]:
-    """`function`, replayed from its second call with the same signatures and parameters.
+class Replay:
+    """The calls of a function with the same signatures and parameters. It has a `kernel` once they are traced."""
 
-    A call that is traced, that autograd must record, or that `suits` declines, goes to `otherwise`.
-    """
-    scripts: dict[tuple[object, ...], _Script | None] = {}
-    on_kernel_change.append(scripts.clear)
+    __slots__ = ("_cells", "_footprint", "_plain", "_result", "_signature", "calls_left", "kernel")
 
-    def call(*args: Any) -> AnyTensor:
-        if tracer.get() is not None:
-            return otherwise(*args)
-        parts: list[object] = [compiling.get()]
+    def __init__(self) -> None:
+        self.calls_left = TRACED_AFTER
+        self.kernel: Kernel | None = None
+
+    def run(self, tensors: Sequence[Value]) -> Any:
+        """The call's result, or None if autograd must record it."""
         arrays = []
-        for each in args:
-            if isinstance(each, Value):
-                if each._record is not None and recording.get():
-                    return otherwise(*args)
-                arrays.append(each._data)
-                each = each._signature
-            parts.append(each)
-        script = scripts.get(key := tuple(parts))
-        if script is None:
-            if key not in scripts or not suits(*args):
-                if len(scripts) >= SCRIPTS_PER_FUNCTION:
-                    scripts.clear()
-                scripts[key] = None
-                return otherwise(*args)
-            script = scripts[key] = _Script(function, args)
-        return wrap(quiet.copy().run(script.run, arrays), script.signature)
+        for each in tensors:
+            if each._record is not None and recording.get():
+                return None
+            arrays.append(each._data)
+        kernel: Any = self.kernel if compiling.get() else self._plain
+        if self._signature is not None:
+            return wrap(quiet.copy().run(kernel, *arrays), self._signature)
+        if not self._cells:
+            return self._result(quiet.copy().run(kernel, *arrays))
+        with Claiming(self._footprint):
+            return self._result(quiet.copy().run(kernel, *arrays, *[cell._array for cell in self._cells]))
 
-    return call
+    def count(self, function: Callable[..., Any], tensors: Sequence[Value]) -> None:
+        """Note a call that has run as written, and that `function` repeats for other tensors."""
+        if not (recording.get() and any(each._record for each in tensors)):
+            self.calls_left -= 1
+            if not self.calls_left:
+                # Whatever stops a trace, such as a shape that depends on the data, leaves the call as it is.
+                with suppress(Exception):
+                    self._trace(function, tensors)
+
+    def _trace(self, function: Callable[..., Any], tensors: Sequence[Value]) -> None:
+        trace = Faithful()
+        inputs = [trace.source(each._signature) for each in tensors]
+        with setting(tracer, trace):
+            result = function(*[wrap(node, node.signature) for node in inputs])
+            results: list[Any] = [result] if isinstance(result, Value) else list(result)
+            graph = trace.graph(inputs, [*map(trace.node, results)])
+        # An argument that is given back keeps its place in the autograd graph, and a cell's array must be lent.
+        if not results or any(x._record for x in results) or {*inputs, *graph.state} & {*graph.outputs}:
+            raise NotReplayable
+        self._cells = [cell for cell, _ in trace.reads.values()]
+        written = [trace.reads[key][0] for key in trace.writes]
+        self._footprint = Footprint(frozenset(map(id, self._cells)), frozenset(map(id, written)))
+        signatures, count = [each._signature for each in results], len(results)
+        kind: Any = type(result)
+        pack = (lambda x: x[0]) if isinstance(result, Value) else getattr(kind, "_make", kind)
+
+        def assembled(arrays: Any) -> Any:
+            arrays = arrays if count + len(written) > 1 else [arrays]
+            for cell, array in zip(written, arrays[count:], strict=True):
+                cell._hold(array)
+            return pack([*map(wrap, arrays, signatures)])
+
+        self._result = assembled
+        self._signature = signatures[0] if isinstance(result, Value) and not self._cells else None
+        script = _script(graph, partial(setattr, self, "kernel"))
+        self._plain = script.run
+        is_plain = any(x.signature.device is not CPU or (x.op and x.op.alternatives) for x in graph.nodes)
+        self.kernel = script.run if is_plain else script.counted
+
+
+def _script(graph: Graph, on_change: Callable[[Kernel], object]) -> Script:
+    constants: dict[Node, Array] = dict(graph.constants)
+    computed = []
+    for node in graph.nodes:
+        if node.op is not None:
+            if node.group or node.op.foreign or node.signature.size >= NATIVE_FROM:
+                raise NotReplayable
+            if node.signature.size <= LARGEST_CONSTANT and all(each in constants for each in node.inputs):
+                (constants[node],) = run_node(node, [constants[each] for each in node.inputs])
+            else:
+                computed.append(node)
+    results = [*graph.outputs, *graph.updates.values()]
+    used = {*results, *[each for node in computed for each in node.inputs]}
+    constants = {node: array for node, array in constants.items() if node in used}
+    if any(node.signature.size > LARGEST_CONSTANT for node in constants):
+        raise NotReplayable
+    slots = {node: at for at, node in enumerate((*graph.inputs, *graph.state, *constants, *computed))}
+    calls = [_call(node, [slots[each] for each in node.inputs]) for node in computed]
+    return Script([*constants.values()], calls, [slots[node] for node in results], on_change)
+
+
+def _call(node: Node, operands: Sequence[int]) -> Call:
+    assert node.op is not None
+    signatures = [each.signature for each in node.inputs]
+    _, fastest, _, plain = node.op.plans.get(key := (node.params, *signatures)) or plan(node.op, key)
+    if fastest is not plain and is_compiled(fastest):
+        raise NotReplayable
+    return Call(plain, partial(bind, node.op, signatures, node.params, node.signature), operands)

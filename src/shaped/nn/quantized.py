@@ -6,13 +6,13 @@ import copy
 import math
 from typing import Any
 
-from shaped.core.checked import planned
 from shaped.core.device import Array
 from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor
 from shaped.dtypes import DType
 from shaped.functional.creation import zeros
 from shaped.functional.indexing import embedding
+from shaped.graph.checked import planned
 from shaped.nn import codes
 from shaped.nn.cells import AnyBuffer, Buffer
 from shaped.nn.members import Composite

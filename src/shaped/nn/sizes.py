@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import TypeVar
 
-from shaped.core.checked import planned
+from shaped.graph.checked import planned
 from shaped.shapes.layers import LAYERS
 from shaped.shapes.requirements import refusal, require_size
 

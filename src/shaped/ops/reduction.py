@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.modes import tracer
+from shaped.core.native import LARGEST_TABULATED
 from shaped.core.op import Op, Partial
 from shaped.core.signature import Signature
 from shaped.core.sizes import same
@@ -36,7 +37,21 @@ def _sum(xp: Any, x: Array, axes: Sizes, keepdims: bool) -> Array:
         pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
         if not pairwise and math.prod(x.shape[axis] for axis in axes) > LONGEST_PLAIN_SUM:
             return x.sum(axes, xp.float64, None, keepdims).astype(x.dtype)
-    return xp.add.reduce(x, axes, x.dtype, None, keepdims)
+    return _combined(np.add, "sum", xp, x, axes, keepdims)
+
+
+def _combined(ufunc: Any, method: str, xp: Any, x: Array, axes: Sizes, keepdims: bool) -> Array:
+    if not isinstance(x, np.ndarray):
+        return getattr(x, method)(axes, *[x.dtype] * (ufunc.identity is not None), None, keepdims)
+    if x.size > LARGEST_TABULATED or not axes or (axes[-1] - axes[0] < len(axes) and x.flags.c_contiguous):
+        return ufunc.reduce(x, axes, x.dtype, None, keepdims)
+    # NumPy's order on any other layout is its own affair, which a table of its loops could not follow.
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    rows = xp.array(x.transpose((*axes, *kept)), order="C")
+    out = ufunc.reduce(rows, tuple(range(len(axes))), x.dtype)
+    return (
+        out.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)]) if keepdims else out
+    )
 
 
 def _cumsum(xp: Any, x: Array, axis: int) -> Array:
@@ -157,9 +172,9 @@ def _position(name: str, extreme: Op) -> Op:
 
 
 SUM = _reduction("sum", _sum, lambda grad, out, x, axes, _: views.broadcast(_kept(grad, x, axes), x.shape))
-PRODUCT = _reduction("prod", lambda xp, x, axes, keep: x.prod(axes, x.dtype, None, keep), _product_derivative)
-MAXIMUM = _reduction("max", lambda xp, x, axes, keep: x.max(axes, None, keep), _extreme_derivative)
-MINIMUM = _reduction("min", lambda xp, x, axes, keep: x.min(axes, None, keep), _extreme_derivative)
+PRODUCT = _reduction("prod", partial(_combined, np.multiply, "prod"), _product_derivative)
+MAXIMUM = _reduction("max", partial(_combined, np.maximum, "max"), _extreme_derivative)
+MINIMUM = _reduction("min", partial(_combined, np.minimum, "min"), _extreme_derivative)
 ARGMAX = _along_an_axis(_position("argmax", MAXIMUM))
 ARGMIN = _along_an_axis(_position("argmin", MINIMUM))
 CUMSUM = _along_an_axis(Op("cumsum", lambda x, axis: x, _cumsum, derivative=_cumsum_derivative, work=_work))

@@ -25,7 +25,7 @@ _HOMES = {name: f"shaped.functional.{family}" for family, ops in FAMILIES.items(
 _HOMES |= {f"linalg.{name}": _HOMES[name] for name in FAMILIES["matrices"].split() if name != "norm"}
 # Modules that rules use, and modules that define ops. Any other, outside the standard library, is a stub.
 _IMPORTED = ("shaped.dtypes", "shaped.errors", "shaped.markers", "shaped.shapes", "typing_extensions")
-_DEFINING = ("shaped.core.checked", "shaped.core.op", "shaped.functional", "shaped.ops.elementwise")
+_DEFINING = ("shaped.graph.checked", "shaped.core.op", "shaped.functional", "shaped.ops.elementwise")
 
 __all__ = [*_HOMES, "backward", "checked", "item", "reshape"]  # noqa: F822
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from shaped.core.checked import checked
 from shaped.core.device import resolve
 from shaped.dtypes import FLOATS, f32, f64
 from shaped.functional.annotations import DT, F32ByDefault, Place, TensorOf
 from shaped.functional.creation import Chosen, created
 from shaped.functional.fft.transforms import rfft
+from shaped.graph.checked import checked
 from shaped.ops import views
 from shaped.ops.elementwise import cast
 from shaped.shapes.dims import Dim

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from shaped.core.checked import planned
 from shaped.core.device import Array
 from shaped.core.dispatch import apply
 from shaped.core.op import Op
@@ -13,6 +12,7 @@ from shaped.core.threads import get_num_threads
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS
 from shaped.functional.annotations import DT, RuleShape, TensorOf
+from shaped.graph.checked import planned
 from shaped.ops import views
 from shaped.ops.hosted import on_host, scipy
 from shaped.ops.views import Sizes

@@ -9,7 +9,6 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
@@ -18,6 +17,7 @@ from shaped.functional.annotations import DT, TensorOf
 from shaped.functional.linalg.primitives import LinAlgError, each_matrix, matrix_op, require_matrices
 from shaped.functional.linalg.systems import TRIANGULAR, identity_like
 from shaped.functional.matrices import smaller
+from shaped.graph.checked import checked
 from shaped.ops import views
 from shaped.ops.assertion import located
 from shaped.ops.chain_rule import over

@@ -9,7 +9,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.sizes import is_dynamic
 from shaped.core.value import AnyTensor
@@ -17,6 +16,7 @@ from shaped.dtypes import f64
 from shaped.functional.annotations import DT, TensorOf
 from shaped.functional.linalg.primitives import entries, matrix_op, require_matrices, stacked
 from shaped.functional.linalg.systems import eliminated, inverse
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import cast

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from shaped.core.checked import checked
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, accumulator, i64
 from shaped.functional.annotations import DT, Axes, RuleAxes, TensorOf
@@ -15,6 +14,7 @@ from shaped.functional.linalg.systems import is_vector, solution_type
 from shaped.functional.matrices import smaller
 from shaped.functional.reduction import reduced
 from shaped.functional.tolerance import finfo
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.elementwise import cast, keep

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from shaped.core.checked import checked
 from shaped.core.device import Array
 from shaped.core.sizes import is_dynamic
 from shaped.core.value import AnyTensor
@@ -24,6 +23,7 @@ from shaped.functional.linalg.primitives import (
     require_matrices,
     stacked,
 )
+from shaped.graph.checked import checked
 from shaped.graph.composite import fused
 from shaped.ops import views
 from shaped.ops.assertion import refuse
