@@ -180,7 +180,7 @@ def test_ctrl_c_does_not_wait_for_llvm(tmp_path):
 )
 def test_memory_is_flat_over_steps(transform, steps):
     step, x = trainer(transform), sh.ones((4, 8))
-    for _ in range(10):
+    for _ in range(300):  # Until the small ops have their tables.
         step(x)
     gc.collect()
     gc.disable()

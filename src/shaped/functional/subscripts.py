@@ -19,7 +19,7 @@ from shaped.dtypes import ALL, NUMBERS, boolean, i64
 from shaped.errors import TraceError
 from shaped.functional.annotations import DT, Dims, Operand, RuleOperand, TensorOf
 from shaped.functional.operands import as_tensor, signature_of
-from shaped.graph.checked import checked, planned
+from shaped.graph.checked import planned, replayed
 from shaped.ops import indexing, views
 from shaped.ops.views import Ranges, Sizes
 from shaped.shapes import rules, subscripts
@@ -142,7 +142,7 @@ def _index_rule(x: TensorType, key: object) -> TensorType:
     return TensorType(require_tensor("index", x).dtype, subscripts.select(x, typed).shape)
 
 
-@checked(_index_rule)
+@shape_rule(_index_rule)
 def index(x: TensorOf[DT], key: Key) -> TensorOf[DT]:
     """`x[key]`, with ints, slices, `None`, `...`, and tensors of integers or booleans.
 
@@ -150,7 +150,16 @@ def index(x: TensorOf[DT], key: Key) -> TensorOf[DT]:
     >>> x[1, ::-1].tolist(), x[:, sh.tensor([2, 0])].tolist(), x[x > 3].tolist()
     ([5, 4, 3], [[2, 0], [5, 3]], [4, 5])
     """
-    plan, positions = _resolved("index", x, key)
+    entries = key if isinstance(key, tuple) else (key,)
+    if _BASIC.issuperset(map(type, entries)):
+        signature_of("index", x)
+        return _viewed(x, _plan(x, *entries))
+    return _looked_up(x, *entries)
+
+
+@replayed
+def _looked_up(x: AnyTensor, *entries: Entry) -> AnyTensor:
+    plan, positions = _resolved("index", x, entries)
     view = _viewed(x, plan)
     if not positions:
         return view

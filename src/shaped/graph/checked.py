@@ -32,11 +32,12 @@ def checked(rule: Callable[..., Any]) -> Callable[[F], F]:
 
     The function gets Python numbers in place of NumPy's scalars.
     """
-    return lambda function: _checking(shape_rule(rule)(function))
+    return lambda function: replayed(shape_rule(rule)(function))
 
 
-def _checking(function: F) -> F:
-    rule = vars(function)["shape_rule"]
+def replayed(function: F) -> F:
+    """Give a function of tensors a `Replay` for each signature. Its shape rule, if it has one, runs first."""
+    rule = vars(function).get("shape_rule", lambda *args, **kwargs: None)
     accepted: dict[object, Replay] = {}
     on_kernel_change.append(accepted.clear)
 

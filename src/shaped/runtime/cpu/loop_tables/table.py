@@ -17,7 +17,6 @@ from shaped.runtime.cpu.stored import fixed_code
 T = TypeVar("T")
 
 _METH_FASTCALL = 0x80
-_NAME = b"loop_table"
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -70,7 +69,7 @@ def at_addresses(loop: Loop) -> Loop:
 @cache
 def _method() -> Array:
     """A `PyMethodDef`."""
-    name = ctypes.cast(_for_ever(_NAME), ctypes.c_void_p).value
+    name = ctypes.addressof(_for_ever(ctypes.create_string_buffer(b"loop_table")))
     return _for_ever(np.array([name, own_loop("run_table").function, _METH_FASTCALL, 0], np.int64))
 
 
