@@ -1,22 +1,26 @@
-"""Inference with published weights, beside PyTorch and ONNX Runtime.
+"""Inference with published weights, beside PyTorch, ONNX Runtime and OpenVINO.
 
-python -m benchmarks.pretrained [MODEL ...]
+python -m benchmarks.pretrained [MODEL ...] [--rounds 5] [--without onnxruntime]
+
+A timed call of ResNet or MiniLM goes from NumPy arrays to a NumPy array, in every library.
 """
 
 import argparse
+import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.rounds import compare, duration, print_row, speedups, spread, verdict
+from benchmarks.rounds import compare, duration, print_row, speedups, spread
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
+MODELS = ("gpt2", "resnet", "minilm")
 SENTENCE_TOKENS = 64
 # A call decodes this many tokens after the prompt, which each library has read into its cache beforehand.
 PROMPT, NEW_TOKENS = list(range(1000, 1032)), 32
@@ -43,8 +47,9 @@ class Shaped:
 
         if job.model == "gpt2":
             return self._decoding()
-        model = (resnet_classify if job.model == "resnet" else sentence_embeddings).load()
-        return partial(sh.jit(model), *map(sh.tensor, job.inputs()))
+        self.model = sh.jit((resnet_classify if job.model == "resnet" else sentence_embeddings).load())
+        arrays = job.inputs()
+        return lambda: self.model(*map(sh.tensor, arrays)).numpy()
 
     def _decoding(self) -> Callable[[], Any]:
         import gpt2_generate
@@ -73,29 +78,50 @@ class Torch(Shaped):
         torch.set_grad_enabled(False)
         if job.model == "gpt2":
             return torch.inference_mode(references.decoding(PROMPT, NEW_TOKENS))
-        inputs = [*map(torch.tensor, job.inputs())]
-        if job.model == "resnet":
-            inputs = [inputs[0].contiguous(memory_format=torch.channels_last)]
-        return self.finish(references.resnet() if job.model == "resnet" else references.MiniLM(), inputs)
+        model = references.resnet() if job.model == "resnet" else references.MiniLM()
+        return self.finish(model.eval(), job.inputs())
 
-    def finish(self, model: Any, inputs: list[Any]) -> Callable[[], Any]:
+    def finish(self, model: Any, arrays: list[np.ndarray]) -> Callable[[], Any]:
         import torch
 
-        return torch.inference_mode(partial(model.eval(), *inputs))
+        def tensor(array: np.ndarray) -> torch.Tensor:
+            x = torch.from_numpy(array)
+            return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+        return torch.inference_mode(lambda: model(*map(tensor, arrays)).numpy())
 
 
-class Onnx(Torch):
-    def finish(self, model: Any, inputs: list[Any]) -> Callable[[], Any]:
-        import onnxruntime
+class OnnxRuntime(Torch):
+    def finish(self, model: Any, arrays: list[np.ndarray]) -> Callable[[], Any]:
         import torch
 
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         with tempfile.TemporaryDirectory() as folder:
-            torch.onnx.export(model.eval(), tuple(inputs), f"{folder}/model.onnx", verbose=False)
-            session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
-        feed = {
-            slot.name: x.contiguous().numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)
-        }
+            torch.onnx.export(model, tuple(map(torch.tensor, arrays)), f"{folder}/model.onnx", verbose=False)
+            return self.load(f"{folder}/model.onnx", arrays)
+
+    def load(self, path: str, arrays: list[np.ndarray]) -> Callable[[], Any]:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        session = onnxruntime.InferenceSession(path)
+        feed = {slot.name: x for slot, x in zip(session.get_inputs(), arrays, strict=True)}
         return lambda: session.run(None, feed)[0]
+
+
+class OpenVino(OnnxRuntime):
+    def load(self, path: str, arrays: list[np.ndarray]) -> Callable[[], Any]:
+        # Importing OpenVINO reports to its makers, unless this package cannot be imported.
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        import openvino
+
+        # Left to itself, it computes in bf16 where the processor can.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+        compiled = openvino.Core().compile_model(path, "CPU", settings)
+        return lambda: compiled(arrays)[0]
+
+
+PEERS = {"torch": Torch, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
 
 
 def report_decoding() -> None:
@@ -115,31 +141,42 @@ def report_decoding() -> None:
     print_row("greedy", *times, spread(speedups(ours, [torch])), f"{share:.0%}")
 
 
-def report_inference(model: str) -> None:
+def report_inference(model: str, peers: Mapping[str, type[Torch]], rounds: int) -> None:
+    """The floor is that of the direct method, which Winograd's can pass."""
     from benchmarks import hardware
 
-    libraries = {"shaped": Shaped, "torch": Torch, "ONNX Runtime": Onnx}
-    print_row(model, *libraries, "Over PyTorch", "Over ONNX Runtime", "Floor", "Target", is_header=True)
+    titles = "Over the fastest peer", "Floor", "Share of its speed", "First call"
+    print_row(model, "shaped", *peers, *titles, is_header=True)
     for batch in (1, 16):
         hardware.peak_flops()
-        ours, *peers = compare(libraries, partial(Job, model, batch)).values()
-        call: Any = Shaped().prepare(Job(model, batch))
-        call()
-        times = [duration(each.median) for each in (ours, *peers)]
-        ratios = [spread(speedups(ours, [each])) for each in peers]
-        floor = hardware.floor_seconds(call.func)
-        print_row(f"batch {batch}", *times, *ratios, duration(floor), verdict(ours, peers[:1], 2, floor))
+        ours, *others = compare({"shaped": Shaped, **peers}, partial(Job, model, batch), rounds).values()
+        (library := Shaped()).prepare(Job(model, batch))()
+        floor = hardware.floor_seconds(library.model)
+        print_row(
+            f"batch {batch}",
+            *[duration(each.median) for each in (ours, *others)],
+            spread(speedups(ours, others)),
+            duration(floor),
+            f"{floor / ours.median:.0%}",
+            duration(ours.first_call),
+        )
 
 
 def main() -> None:
-    reports = {"gpt2": report_decoding} | {x: partial(report_inference, x) for x in ("resnet", "minilm")}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", help=f"of {', '.join(reports)}; all by default")
-    chosen = parser.parse_args().models or list(reports)
-    if unknown := set(chosen) - reports.keys():
+    parser.add_argument("models", nargs="*", help=f"of {', '.join(MODELS)}; all by default")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--without", nargs="+", choices=PEERS, default=[], help="for ResNet and MiniLM")
+    options = parser.parse_args()
+    if unknown := set(options.models) - set(MODELS):
         parser.error(f"there is no model {unknown.pop()}")
-    for name in chosen:
-        reports[name]()
+    if not (peers := {name: each for name, each in PEERS.items() if name not in options.without}):
+        parser.error("--without leaves no peer")
+    for model in options.models or MODELS:
+        if model == "gpt2":
+            report_decoding()
+        else:
+            report_inference(model, peers, options.rounds)
 
 
 if __name__ == "__main__":

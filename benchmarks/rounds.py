@@ -18,8 +18,6 @@ import numpy as np
 CHECKED_CALLS, CHECKED_ELEMENTS = 3, 4096
 # Long enough for the pool of the library that ran last to stop spinning.
 PAUSE_SECONDS = 0.25
-# Where a target lies below the hardware's floor, it is this share of the floor's speed.
-SHARE_OF_FLOOR = 0.8
 
 
 @dataclass
@@ -113,15 +111,6 @@ def speedups(ours: Result, peers: Iterable[Result]) -> list[float]:
     return [
         min(theirs) / mine for mine, *theirs in zip(ours.seconds, *[x.seconds for x in peers], strict=True)
     ]
-
-
-def verdict(ours: Result, peers: Sequence[Result], wanted: int, floor: float) -> str:
-    """The target of `wanted` times the fastest peer's speed, and whether it is met."""
-    target, met = f"{wanted}x", statistics.median(speedups(ours, peers)) >= wanted
-    if min(each.median for each in peers) / wanted < floor:
-        target = f"{wanted}x is below the floor, so {SHARE_OF_FLOOR:.0%} of it"
-        met = floor / ours.median >= SHARE_OF_FLOOR
-    return f"{target}: {'met' if met else 'missed'}"
 
 
 def spread(ratios: Sequence[float]) -> str:
