@@ -8,6 +8,11 @@ import shaped as sh
 from tests.compiler.fuzz.thresholds import everything_large
 
 
+@pytest.fixture(autouse=True)
+def direct_method(monkeypatch):
+    monkeypatch.setattr("shaped.compiler.cpu.winograd.planning.FEWEST_CHANNELS", {})
+
+
 def skips(compiled):
     """Whether a product of the last call has positions to skip by."""
     stages = compiled._last[0].compiled.program.executable.schedule.parts

@@ -5,6 +5,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from shaped.compiler.cpu import backend, machine, schedule
+from shaped.compiler.cpu.winograd import planning
 from shaped.compiler.lowering import primitives, reductions
 
 
@@ -25,6 +26,8 @@ def everything_large():
         for module, name, value in [
             *[(each, "host", lambda: small) for each in (backend, schedule)],
             (primitives, "REUSED_FROM", 1),
+            (planning, "FEWEST_CHANNELS", {2: 2}),
+            (planning, "LEAST_GAIN", 0),
             (reductions, "FEWEST_PAIRED", 2),
         ]:
             stack.enter_context(patch.object(module, name, value))

@@ -4,6 +4,7 @@ import math
 
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of
+from shaped.compiler.cpu.winograd.planning import suits_winograd
 from shaped.compiler.ir.kernels import LoopKernel, instructions
 from shaped.compiler.ir.nests import Nest
 from shaped.core.sizes import ceil_divide, typical
@@ -44,6 +45,8 @@ def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
 
 
 def split_count(kernel: LoopKernel) -> int:
+    if suits_winograd(kernel, host()):
+        return 1
     extents, threads, costs = kernel.nest.extents, get_num_threads(), host().costs
     true_depth = math.prod(extents[kernel.kept :])
     results, depth = typical(math.prod(extents[: kernel.kept])), typical(true_depth)

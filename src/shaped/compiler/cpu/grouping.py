@@ -16,6 +16,7 @@ from shaped.compiler.cpu.planning import stages_of
 from shaped.compiler.cpu.slices import Cut, finished_in_place, sliced_stages
 from shaped.compiler.cpu.stages import Stage, without_repeated_packs
 from shaped.compiler.cpu.tiling import cycles_of
+from shaped.compiler.cpu.winograd.planning import suits_winograd, winograd_stages
 from shaped.compiler.ir.kernels import Action, HostCall, LoopKernel
 from shaped.compiler.ir.nests import Allocation, Step
 from shaped.core.sizes import ceil_divide, divides, divisors, typical
@@ -33,6 +34,9 @@ def plan_stages(actions: Sequence[Action], machine: Machine, threads: int) -> li
         first = pending.popleft()
         if isinstance(first, HostCall):
             planned.append(first)
+            continue
+        if convolving := winograd_stages(first, machine, threads):
+            planned += convolving
             continue
         is_large = not first.may_raise and cycles_of(first, machine) >= machine.costs.shortest_task
         ahead = list(islice(pending, HORIZON)) if is_large else []
@@ -93,7 +97,8 @@ class _Group:
                 x.typical_bytes > self._costs.slice_bytes
                 for x in (kernel.reads & self._inside.reads) - self._shared
             )
-            if is_free and related and any(map(self._join, self._cuts_of(kernel))):
+            can_join = is_free and related and not suits_winograd(kernel, self._machine)
+            if can_join and any(map(self._join, self._cuts_of(kernel))):
                 needed = len(self.before), len(self.after)
             elif is_free and not follows and cycles_of(kernel, self._machine) < self._costs.shortest_task:
                 self.before.append(kernel)

@@ -12,6 +12,7 @@ import numpy as np
 from shaped.compiler.cpu.machine import Machine
 from shaped.compiler.cpu.stages import task_count
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of, is_fixed
+from shaped.compiler.cpu.winograd.planning import suits_winograd
 from shaped.compiler.ir.instructions import Apply, Clip, Load, Position, Reduce, Store
 from shaped.compiler.ir.kernels import Action, LoopKernel
 from shaped.compiler.ir.nests import Allocation, Border, Move, Nest, Step
@@ -50,6 +51,8 @@ def skipping_padding(actions: Sequence[Action], machine: Machine, threads: int) 
 
 def _worth_skipping(kernel: LoopKernel, machine: Machine) -> tuple[list[Step], Nest] | None:
     """Position steps for the padded operand of a product, and the other operand in the order of its memory."""
+    if suits_winograd(kernel, machine):
+        return None
     nest, product = kernel.nest, kernel.product
     operands = [nest.steps[each] for each in product.operands] if product else []
     for padded, other in zip(operands, reversed(operands), strict=True):

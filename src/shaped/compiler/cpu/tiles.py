@@ -26,6 +26,7 @@ class Tile:
     operands along the depth. If `prefetches`, each turn asks for `pace` more bytes from `ahead` on.
     The number of turns of each `clipped` loop is one more argument. So is the number of columns, last, if it
     is `masked`: it then has one vector, and reads no further. An `edge` is seldom run, and not unrolled.
+    One that `adds` does so to the results that are there.
     """
 
     vector: Type
@@ -40,6 +41,7 @@ class Tile:
     clipped: Sizes = ()
     masked: bool = False
     edge: bool = False
+    adds: bool = False
 
     @property
     def parameters(self) -> tuple[Type, ...]:
@@ -57,7 +59,10 @@ class Tile:
         for number in range(self._sums):
             total = reduce(partial(code.binary, "fadd"), totals[number :: self._sums])
             row, part = divmod(number, len(starts))
-            code.store(total, code.offset(results, self.vector.scalar, row * self.line + starts[part]))
+            place = code.offset(results, self.vector.scalar, row * self.line + starts[part])
+            code.store(
+                code.binary("fadd", total, code.load(self.vector, place)) if self.adds else total, place
+            )
 
     def _walk(
         self, code: Function, loop: int, addresses: list[IRValue], carried: list[IRValue]

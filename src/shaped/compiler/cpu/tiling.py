@@ -167,23 +167,33 @@ def best_tiles(
     height: int, width: int, depth: int, lanes: int, machine: Machine
 ) -> list[tuple[float, int, int]]:
     """Tiles for a block of results, best first, as their cycles, rows and vectors."""
-    vectors, registers, costs = -(-width // lanes), machine.registers, machine.costs
+    vectors = -(-width // lanes)
 
     def cycles(rows: int, count: int) -> float:
-        total = 0.0
-        for (m, across), (n, down) in product(_pieces(height, rows), _pieces(vectors, count)):
-            turn = max(m * n / costs.pipes, costs.latency * 1.1 / copies_of(m * n, costs), (m + n) / 2)
-            turn += (m + costs.vector_stall * n + costs.turn_stall) / 40
-            total += across * down * (depth * turn + m * n + 24)
-        return total
+        pieces = product(_pieces(height, rows), _pieces(vectors, count))
+        return sum(
+            across * down * tile_cycles(m, n, depth, machine.costs) for (m, across), (n, down) in pieces
+        )
 
-    tiles = [
+    return sorted((cycles(*tile), *tile) for tile in tile_shapes(height, vectors, machine))[:CANDIDATES]
+
+
+def tile_shapes(height: int, vectors: int, machine: Machine) -> list[tuple[int, int]]:
+    """The rows and vectors of the tiles that fit the registers, and a block of this size."""
+    free = machine.registers - machine.costs.spare_registers
+    return [
         (rows, count)
-        for count in range(1, min(vectors, registers // 5) + 1)
+        for count in range(1, min(vectors, machine.registers // 5) + 1)
         # Each row needs a general register for its address, too.
-        for rows in range(1, min(height, 12, (registers - count - costs.spare_registers) // count) + 1)
+        for rows in range(1, min(height, 12, (free - count) // count) + 1)
     ]
-    return sorted((cycles(*tile), *tile) for tile in tiles)[:CANDIDATES]
+
+
+def tile_cycles(rows: int, vectors: int, depth: int, costs: Costs) -> float:
+    sums = rows * vectors
+    turn = max(sums / costs.pipes, costs.latency * 1.1 / copies_of(sums, costs), (rows + vectors) / 2)
+    turn += (rows + costs.vector_stall * vectors + costs.turn_stall) / 40
+    return depth * turn + sums + 24
 
 
 def _pieces(extent: int, tile: int) -> list[tuple[int, int]]:
