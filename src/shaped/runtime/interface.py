@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Runs with the arrays of a call's inputs, then outputs. It gives True, and changes no state, if a kernel
 # found that its eager op would raise. With dynamic sizes, the call's `Layout` comes before the arrays.
-Launch: TypeAlias = Callable[..., bool]
+Launch: TypeAlias = Callable[..., int]
 
 
 class Timing(NamedTuple):

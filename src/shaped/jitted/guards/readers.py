@@ -24,7 +24,7 @@ def generate() -> IRModule:
     for reader in (_cell, _of_own_class, _attribute, _own, _truth, _item, _items, _entries):
         code = module.function(reader.__name__.lstrip("_"), I64, [POINTER, I64])
         code.finish(reader(code, *code.parameters))
-    _scan(module.function("scan", I64, [POINTER]))
+    _scan(module.function("scan", I64, [POINTER, POINTER]))
     return module
 
 
@@ -106,7 +106,7 @@ def _entries(code: Function, mapping: IRValue, expected: IRValue) -> IRValue:
 
 
 def _scan(code: Function) -> None:
-    (table,) = code.parameters
+    table, _ = code.parameters
     count = code.load(I64, table)
 
     def look(number: Index) -> None:

@@ -2,11 +2,12 @@
 
 import ctypes
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from shaped.jitted.guards.places import ABSENT
 from shaped.runtime.cpu.linking import Engine, provide
+from shaped.runtime.cpu.pool import as_builtin
 from shaped.runtime.cpu.stored import fixed_code
 
 # A row of the table is a function, its two arguments, and the word that it should give.
@@ -45,7 +46,7 @@ class Scan:
             row = [_address(reader), id(holder), key if reader == "item" else id(key)]
             self._table[1 + ROW * number : ROW * (number + 1)] = row
             self.expect(number, expected[number])
-        self.first_moved: Callable[[], int] = partial(_scanner(), ctypes.byref(self._table))
+        self.first_moved: Callable[[], int] = as_builtin(_address("scan"), self._table, 0)
 
     def expect(self, number: int, value: Any) -> None:
         last = ROW * (number + 1)
@@ -60,7 +61,7 @@ class Scan:
 
 @cache
 def _address(reader: str) -> int:
-    """Of a function that reads such a place, and takes no reference to what it finds."""
+    """Of `scan`, or of a function that reads such a place and takes no reference to what it finds."""
     direct = {
         "entry": "PyDict_GetItemWithError",
         "of_class": "_PyType_Lookup",
@@ -69,12 +70,6 @@ def _address(reader: str) -> int:
     if direct is None:
         return _engine().get_function_address(reader)
     return ctypes.cast(getattr(ctypes.pythonapi, direct), ctypes.c_void_p).value or 0
-
-
-@cache
-def _scanner() -> Callable[..., int]:
-    # Declaring the argument's type would double the cost of a call.
-    return ctypes.PYFUNCTYPE(ctypes.c_int)(_engine().get_function_address("scan"))
 
 
 @cache

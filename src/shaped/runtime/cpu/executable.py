@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 # A larger arena is allocated for each call, so that one huge call does not hold its memory for ever.
 LARGEST_KEPT_ARENA = 256 << 20
 PROFILE_RUNS = 9
+
+# It gives whether a check failed.
+_Run: TypeAlias = Callable[[tuple[Array, ...]], int]
 
 # All programs share these. There are as many as calls have ever run at once.
 _idle_arenas: list[Array] = []
@@ -108,7 +111,7 @@ class Executable:
         run_all = parts[0] if len(parts) == 1 else partial(_in_turn, parts)
         idle = _idle_arenas
 
-        def launch(layout: Layout, *passed: Array) -> bool:
+        def launch(layout: Layout, *passed: Array) -> int:
             _, table, size, _ = layout
             is_kept = size <= LARGEST_KEPT_ARENA
             try:
@@ -155,7 +158,7 @@ class Executable:
             packed.append(copies[layout].ctypes.data)
         return [*bases, *packed, 0]
 
-    def _part(self, part: Part, bases: Sequence[int]) -> partial[bool]:
+    def _part(self, part: Part, bases: Sequence[int]) -> _Run:
         if part.node >= 0:
             return partial(self._host_call, part, bases)
         artifact = self.artifact
@@ -164,8 +167,7 @@ class Executable:
             *(artifact.size_count + part.start, artifact.size_count + part.end),
             *(self._arena_slot + 1, len(bases), artifact.windows, *bases),
         ]
-        context = ctypes.cast((ctypes.c_int64 * len(words))(*words), ctypes.c_void_p)
-        return partial(pool.runner(artifact.is_brief), context)
+        return pool.runner(words, artifact.is_brief)
 
     def _host_call(self, part: Part, bases: Sequence[int], passed: tuple[Array, ...]) -> bool:
         *arrays, table, layout = passed
@@ -195,7 +197,7 @@ class Executable:
         return False
 
 
-def _in_turn(parts: Sequence[partial[bool]], passed: tuple[Array, ...]) -> bool:
+def _in_turn(parts: Sequence[_Run], passed: tuple[Array, ...]) -> bool:
     return any(part(passed) for part in parts)
 
 

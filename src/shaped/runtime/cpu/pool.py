@@ -1,12 +1,15 @@
 """The worker threads of this process, and the entry into native code."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
 
 from shaped.core import system, threads
-from shaped.runtime.cpu.linking import provide
+from shaped.runtime.cpu.linking import Engine, provide
 from shaped.runtime.cpu.stored import fixed_code
 
 # Words of 8 bytes in a pair of cache lines, which some processors fetch together.
@@ -46,28 +49,61 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
+_RUN = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.py_object)
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+# CPython's flags for a function of no argument, and of one.
+_CONVENTIONS = (4, 8)
+_NAME = ctypes.create_string_buffer(b"native")
 
 
 @cache
-def _entries() -> tuple[int, int]:
-    """The addresses of `run` and `work`. Their code is never freed: workers may outlive the interpreter."""
+def _entry(name: str) -> int:
+    """The address of one of the scheduler's functions."""
+    address: int = _scheduler().get_function_address(name)
+    return address
+
+
+@cache
+def _scheduler() -> Engine:
+    """Its code is never freed: workers may outlive the interpreter."""
     provide(ctypes.pythonapi, "PyThread_acquire_lock", "PyThread_release_lock")
+    provide(ctypes.pythonapi, "PyErr_Occurred", "PyLong_FromLongLong")
     provide(*system.yield_function())
     engine = fixed_code("shaped.runtime.cpu.scheduler")
-    addresses = engine.get_function_address("run"), engine.get_function_address("work")
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    return addresses
+    return engine
 
 
 @cache
-def runner(is_brief: bool) -> Callable[[ctypes.c_void_p, tuple[object, ...]], bool]:
-    """`run(context, arrays)`, which lets go of the interpreter's lock unless it `is_brief`.
+def _definition(arguments: int) -> int:
+    """The address of a `PyMethodDef`, which must outlive its functions."""
+    address: int = _calloc(4, 8)
+    words = [ctypes.addressof(_NAME), _entry("builtin"), _CONVENTIONS[arguments]]
+    (_WORD * 3).from_address(address)[:] = words
+    return address
+
+
+def as_builtin(function: int, memory: ctypes.Array[Any], arguments: int) -> Callable[..., int]:
+    """`function(memory)`, or `function(memory, object)`, for a sixth of what a call through ctypes costs.
+
+    It keeps the interpreter's lock.
+    """
+    words = np.array([function, ctypes.addressof(memory)], np.uint64)
+    made: Callable[..., int] = _new_builtin(_definition(arguments), (words, memory), None)
+    return made
+
+
+def runner(context: Sequence[int], is_brief: bool) -> Callable[[tuple[object, ...]], int]:
+    """`run` with these words as its context. It lets go of the interpreter's lock unless it `is_brief`.
 
     Getting the lock back from a busy thread takes milliseconds.
     """
-    return (ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE)(
-        ctypes.c_bool, ctypes.c_void_p, ctypes.py_object
-    )(_entries()[0])
+    words = (_WORD * len(context))(*context)
+    if is_brief:
+        return as_builtin(_entry("run"), words, 1)
+    return partial(_RUN(_entry("run")), ctypes.cast(words, ctypes.c_void_p))
 
 
 @cache
@@ -86,7 +122,7 @@ def pool_of(count: int) -> int:
             thread,
         )
         # If the system refuses a thread, the others take its tasks.
-        _start_thread(_entries()[1], address + 8 * queue)
+        _start_thread(_entry("work"), address + 8 * queue)
     return address
 
 

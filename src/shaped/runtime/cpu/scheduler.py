@@ -56,7 +56,7 @@ def generate() -> IRModule:
 
 
 def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> IRModule:
-    """`run(context, arrays)` and `work(queue)`.
+    """`run(context, arrays)`, `work(queue)`, and `builtin` for `shaped.runtime.cpu.pool.as_builtin`.
 
     `arrays` is a Python tuple of NumPy arrays; the offsets locate its items, and an array's data address.
     """
@@ -68,7 +68,19 @@ def runtime_module(is_x86: bool, items_offset: int, data_offset: int) -> IRModul
     _turns(module.function("turns", I64, [POINTER] * 3))
     _run(module.function("run", I64, [POINTER, POINTER]), items_offset, data_offset)
     _work(module.function("work", VOID, [POINTER]), is_x86)
+    _builtin(module.function("builtin", I64, [POINTER, POINTER]), items_offset, data_offset)
     return module
+
+
+def _builtin(code: Function, items_offset: int, data_offset: int) -> None:
+    """A `PyCFunction`. Its `self` is a tuple, which starts with an array of a function and its first argument."""
+    own, argument = code.parameters
+    array = code.load(POINTER, code.offset(own, "i8", items_offset))
+    words = code.load(POINTER, code.offset(array, "i8", data_offset))
+    function, first = (code.load(POINTER, _at(code, words, word)) for word in (0, 1))
+    result = code.call(function, I64, first, argument)
+    succeeded = code.compare("eq", code.call("PyErr_Occurred", I64), 0)
+    code.finish(code.unless(succeeded, as_value(0), lambda: code.call("PyLong_FromLongLong", I64, result)))
 
 
 def _at(code: Function, base: IRValue, word: Index) -> IRValue:
