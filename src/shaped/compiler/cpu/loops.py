@@ -118,7 +118,7 @@ class Loops:
         )
         # A masked tail takes as long as a whole block does.
         width = (
-            max(lanes, min(width, typical(extent) // (2 * lanes) * lanes))
+            min(width, lanes << max(0, (typical(extent) // (2 * lanes)).bit_length() - 1))
             if is_dynamic(extent)
             else min(width, extent)
         )
@@ -172,6 +172,10 @@ def _is_long(terms: int, loops: Loops) -> bool:
     if is_dynamic(terms) and (loops.along < loops.kept or typical(terms) > LONGEST_PLAIN_SUM // 32):
         return True
     return terms > LONGEST_PLAIN_SUM
+
+
+def _own_lanes(point: Point, total: IRValue) -> IRValue:
+    return total if total.type.width == point.width else point.code.shuffle(total, range(point.width))
 
 
 class _Emitter:
@@ -270,10 +274,12 @@ class _Emitter:
         reducer, across = self.reducer, self.loops.along >= self.loops.kept
         if reducer is None:
             return self._reduced(point, loop, [])
-        identity = reducer.identity(point.lanes(self.loops.width if across else point.width))
+        # LLVM would carry any other number of lanes around a loop one by one.
+        width = 1 << ((self.loops.width if across else point.width) - 1).bit_length()
+        identity = reducer.identity(point.lanes(width))
         (total,) = self._reduced(point, loop, [identity.value])
         if not reducer.step.is_running:
-            reducer.finish(point, reducer.across_lanes(point, total) if across else total)
+            reducer.finish(point, reducer.across_lanes(point, total) if across else _own_lanes(point, total))
             point.store_all()
         return []
 
@@ -293,6 +299,6 @@ class _Emitter:
             return []
         total = self.reducer.include(point, totals[0])
         if self.reducer.step.is_running:
-            self.reducer.finish(point, total)
+            self.reducer.finish(point, _own_lanes(point, total))
             point.store_all()
         return [total]
