@@ -31,6 +31,8 @@ class Costs(NamedTuple):
     row_miss: int = 100
     # Slices are no smaller than it takes for each kernel's data to fit the L1 cache.
     slice_bytes: int = 32 << 10
+    # Calls for less than this share of that cost more than the cache saves. A prime number of rows would give them.
+    smallest_slice_share: float = 1 / 16
     # What a kernel may lose by being sliced: a share of its time, and some cycles for each slice.
     slicing_share: float = 0.08
     slice_overhead: int = 150

@@ -85,6 +85,8 @@ class _Group:
         self._counts = [n for n in counts if divides(threads, n) or typical(n) > 3 * threads]
         if self._join(first):
             self._grow(ahead)
+            smallest = self._costs.slice_bytes * self._costs.smallest_slice_share
+            self._counts = [n for n in self._counts if typical(n) * smallest <= self._largest_bytes()]
 
     def _grow(self, ahead: Sequence[Action]) -> None:
         needed = (0, 0)
@@ -153,11 +155,16 @@ class _Group:
         allowed = cycles_of(cut.kernel, self._machine) * (1 + self._costs.slicing_share) / typical(count)
         return one + waiting <= allowed + self._costs.slice_overhead
 
-    def _count(self) -> int:
+    def _largest_bytes(self) -> int:
+        """The most that one kernel touches, besides what all slices share."""
+
         def touched(kernel: LoopKernel) -> int:
             return sum(buffer.typical_bytes for buffer in (kernel.reads | kernel.writes) - self._shared)
 
-        largest = max(touched(cut.kernel) for cut in self.cuts)
+        return max(touched(cut.kernel) for cut in self.cuts)
+
+    def _count(self) -> int:
+        largest = self._largest_bytes()
         return next(
             (count for count in self._counts if largest <= typical(count) * self._costs.slice_bytes),
             self._counts[-1],
@@ -165,7 +172,7 @@ class _Group:
 
     def saving(self) -> float:
         """The bytes that pass between kernels, which count for less if a slice of them overflows the cache."""
-        if len(self.cuts) < 2:
+        if len(self.cuts) < 2 or not self._counts:
             return 0
         room = typical(self._counts[-1]) * self._machine.cache_bytes / 2
         return sum(
