@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from numpy.random import default_rng
 
 import shaped as sh
 from shaped import nn
@@ -90,7 +91,7 @@ def test_kernels_grow_in_step_with_a_chain_of_joins(grow, times):
 @pytest.mark.parametrize("seed", range(12))
 def test_gradients_of_slices_of_slices_land_in_place(seed):
     def gradient(x):
-        random, parts = np.random.default_rng(seed), [x]
+        random, parts = default_rng(seed), [x]
         for _ in range(4):
             whole, axis = parts.pop(random.integers(len(parts))), random.integers(2)
             cuts = [(slice(None, None, -2), slice(-2, None, -2)), (slice(2), slice(3, None))][
@@ -149,3 +150,16 @@ def test_half_precision_products_round_only_their_result(dtype, rows, depth, col
     x, y = x.to_dtype(dtype), y.to_dtype(dtype)
     across = [sh.tensor(each.transpose().tolist(), dtype).transpose() for each in (x, y)]
     assert sh.jit(sh.matmul)(x, y).tolist() == sh.jit(sh.matmul)(*across).tolist() == wanted
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "sqrt"])
+@pytest.mark.parametrize("side", [7, 8, 9])
+def test_a_gradient_through_a_pool_that_drops_an_edge(activation, side):
+    values = default_rng(side).random((2, 19, side, side), np.float32)
+    values[..., -1, -1] = 0  # The slope of the root is infinite here.
+    ours = sh.jit(sh.grad(lambda x: getattr(x, activation)().max_pool2d(3, 2).square().sum()))(
+        sh.tensor(values)
+    )
+    x = torch.tensor(values, requires_grad=True)
+    torch.max_pool2d(getattr(x, activation)(), 3, 2).square().sum().backward()
+    np.testing.assert_allclose(ours.numpy(), x.grad.nan_to_num(0).numpy(), 1e-5)

@@ -60,6 +60,9 @@ def _windows(x: AnyTensor, slides: tuple[_Slide, ...], fill: float) -> tuple[Any
     """`x` with each spatial axis as `(count, size)`, and which axes lie within a window."""
     first = x.ndim - len(slides)
     x = views.pad(x, [(slide.padding, slide.padding + slide.overhang) for slide in slides], fill)
+    # With what no window reaches cut off first, the gradient is padded once and not for each axis.
+    spare = [(n - span(s.size, s.dilation)) % s.stride for n, s in zip(x.shape[first:], slides, strict=True)]
+    x = views.pad(x, [(0, 0 if is_dynamic(each) else -each) for each in spare])
     for axis, slide in enumerate(slides):
         x = views.windows(x, first + 2 * axis, slide.size, slide.stride, slide.dilation)
     return x, tuple(range(first + 1, x.ndim, 2))

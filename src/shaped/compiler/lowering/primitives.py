@@ -14,12 +14,14 @@ from shaped.compiler.lowering import indexing, reductions, views
 from shaped.compiler.lowering.values import Emitter, Patches, dense_view, loaded, number
 from shaped.core.op import Op
 from shaped.core.sizes import typical
-from shaped.core.spans import counted, whole
+from shaped.core.spans import counted, lengths, whole
 from shaped.core.traced_size import SIZE
 from shaped.dtypes import i64
 from shaped.functional.arithmetic import ADD
+from shaped.functional.selection import WHERE
 from shaped.graph.nodes import Literal, Node
 from shaped.ops import views as ops
+from shaped.ops.chain_rule import CHAIN_DIV, CHAIN_MUL
 from shaped.ops.contraction import CONTRACT
 from shaped.ops.indexing import GATHER, SCATTER
 from shaped.ops.reduction import CUMSUM
@@ -146,6 +148,8 @@ class Lowering:
             return number(0, signature.dtype, 0)
         if op is ADD and (joined := self._joined_patches(node)):
             return joined
+        if (sparse := self._within_patches(node)) is not None:
+            return sparse
         if op is ops.PLACE:
             (_, ranges, fill), box = node.params, self._box(node.inputs[0])
             return Patches(signature.shape, signature.dtype, ((ranges, box),) if box.size else (), fill)
@@ -198,11 +202,47 @@ class Lowering:
         is_nested = isinstance(value, Patches) and self._users[node] == 1 and value.depth < DEEPEST_PATCHES
         return value if is_nested else self.value(node)
 
+    def _within_patches(self, node: Node) -> Patches | None:
+        """An op that keeps a gradient's zeros is applied to its boxes alone, and fuses with what makes them."""
+        position = _keeps_zeros_of(node)
+        if position is None or node.op is None:
+            return None
+        sparse, shape, out = node.inputs[position], node.signature.shape, self.out
+        patches = self._values[sparse]
+        if not isinstance(patches, Patches) or patches.fill or patches.depth > 1 or self._users[sparse] > 1:
+            return None
+        if sparse.signature is not node.signature or node.inputs.count(sparse) > 1:
+            return None
+        step = Step(Apply(node.op, node.params), node.signature.dtype)
+
+        def part(each: Node, ranges: ops.Ranges) -> Nest:
+            spread = out.viewed(views.broadcast, self.value(each), each.signature.shape, shape)
+            return out.viewed(views.sliced, spread, shape, ranges)
+
+        def applied(ranges: ops.Ranges, box: Any) -> Nest:
+            operands = [box if each is sparse else part(each, ranges) for each in node.inputs]
+            return out.combined(operands, lengths(ranges), step)
+
+        return patches._replace(
+            boxes=tuple([(ranges, applied(ranges, box)) for ranges, box in patches.boxes])
+        )
+
     def _joined_patches(self, node: Node) -> Patches | None:
         first, second = (
             self._values[x] if self._users[x] == 1 or x.op is ops.PLACE else None for x in node.inputs
         )
         return first.plus(second) if isinstance(first, Patches) and isinstance(second, Patches) else None
+
+
+def _keeps_zeros_of(node: Node) -> int | None:
+    """The operand whose zeros are the result's, whatever the others hold."""
+    if node.op in (CHAIN_MUL, CHAIN_DIV):
+        return 0
+    for position, other in ((1, 2), (2, 1)) if node.op is WHERE else ():
+        each = node.inputs[other]
+        if isinstance(each, Literal) and not any(each.signature.device.download(each.array).tobytes()):
+            return position
+    return None
 
 
 def _concatenated(node: Node, values: Sequence[Nest | Patches]) -> Patches:

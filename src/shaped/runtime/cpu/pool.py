@@ -80,8 +80,7 @@ def _scheduler() -> Engine:
 def _definition(arguments: int) -> int:
     """The address of a `PyMethodDef`, which must outlive its functions."""
     address: int = _calloc(4, 8)
-    words = [ctypes.addressof(_NAME), _entry("builtin"), _CONVENTIONS[arguments]]
-    (_WORD * 3).from_address(address)[:] = words
+    (_WORD * 3).from_address(address)[:] = ctypes.addressof(_NAME), _entry("builtin"), _CONVENTIONS[arguments]
     return address
 
 
