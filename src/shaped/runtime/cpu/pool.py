@@ -80,7 +80,8 @@ def _scheduler() -> Engine:
 def _definition(arguments: int) -> int:
     """The address of a `PyMethodDef`, which must outlive its functions."""
     address: int = _calloc(4, 8)
-    (_WORD * 3).from_address(address)[:] = ctypes.addressof(_NAME), _entry("builtin"), _CONVENTIONS[arguments]
+    words = (_WORD * 3).from_address(address)
+    words[0], words[1], words[2] = ctypes.addressof(_NAME), _entry("builtin"), _CONVENTIONS[arguments]
     return address
 
 
