@@ -13,6 +13,7 @@ import pytest
 import shaped as sh
 from shaped import L, Tensor, f32, nn, optim
 from shaped.compiler.cpu import assembly
+from shaped.core import cell
 from shaped.jitted import eager
 
 N = TypeVar("N", bound=int)
@@ -399,3 +400,19 @@ def test_eager_kernels_stop_compiling(make, shapes, monkeypatch):
         assert_close(function(x), wanted)
         counts.append(len(compiles))
     assert 0 < counts[3] == counts[-1]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [sh.softmax, sh.gelu, lambda x: x.var(0), lambda x: x @ x.transpose(), lambda x: x[None].max_pool2d(2)],
+)
+def test_an_eager_kernel_takes_sizes_from_its_first_call(op, monkeypatch):
+    monkeypatch.setattr(eager, "_programs", {})
+    monkeypatch.setattr(eager, "_calls", {})
+    monkeypatch.setattr(cell, "sizes", set())
+    for shape in [(300, 300), (301, 257), (190, 1000), (2047, 64)]:
+        x = sh.tensor(np.random.default_rng(0).normal(size=shape), sh.f32)
+        with sh.no_compile():
+            wanted = op(x)
+        assert_close(op(x), wanted)
+    assert [len(each) for each in eager._programs.values()] == [1]

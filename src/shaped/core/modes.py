@@ -75,10 +75,9 @@ def no_grad() -> Iterator[None]:
 
 @contextmanager
 def no_compile() -> Iterator[None]:
-    """Leave large eager ops to NumPy in this block or decorated function, where shapes will not come again.
+    """Leave large eager ops to NumPy in this block or decorated function, to debug or to compare.
 
-    Outside it they are compiled on their first call with each shape. Results may differ in their last bits.
-    It has no effect on `jit`.
+    Outside it they run as compiled code, whose results may differ in their last bits. It has no effect on `jit`.
 
     >>> import shaped as sh
     >>> with sh.no_compile():

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shaped.core.signature import Signature
-from shaped.core.sizes import is_dynamic
+from shaped.core.sizes import is_dynamic, same
+from shaped.core.spans import whole
 from shaped.core.value import AnyTensor
 from shaped.dtypes import FLOATS, NUMBERS, value_range
 from shaped.functional.annotations import DT, PerAxis, RulePerAxis, RuleShape, TensorOf
@@ -61,8 +62,12 @@ def _windows(x: AnyTensor, slides: tuple[_Slide, ...], fill: float) -> tuple[Any
     first = x.ndim - len(slides)
     x = views.pad(x, [(slide.padding, slide.padding + slide.overhang) for slide in slides], fill)
     # With what no window reaches cut off first, the gradient is padded once and not for each axis.
-    spare = [(n - span(s.size, s.dilation)) % s.stride for n, s in zip(x.shape[first:], slides, strict=True)]
-    x = views.pad(x, [(0, 0 if is_dynamic(each) else -each) for each in spare])
+    reaches = [span(slide.size, slide.dilation) for slide in slides]
+    ends = [
+        (n - r) // s.stride * s.stride + r for n, r, s in zip(x.shape[first:], reaches, slides, strict=True)
+    ]
+    if not same(reached := (*x.shape[:first], *ends), x.shape):
+        x = views.take_ranges(x, tuple(map(whole, reached)))
     for axis, slide in enumerate(slides):
         x = views.windows(x, first + 2 * axis, slide.size, slide.stride, slide.dilation)
     return x, tuple(range(first + 1, x.ndim, 2))

@@ -97,11 +97,13 @@ class Compiled(Joint):
     def _numbered(self, signatures: Sequence[Signature]) -> list[tuple[int, Signature, Record | None]]:
         return list(zip(count(), signatures, self._marks, strict=False))
 
-    def sized(self, values: Sequence[int]) -> Sized | str:
-        """Or else the guard that the values fail, in words."""
+    def sized(self, values: Sequence[int], measures: Measures | None = None) -> Sized | str:
+        """Or else the guard that the values fail, in words. The sizes that it reports must be `measures`."""
         found = self._translation(values)
         if isinstance(found, str):
             return found
+        if measures and not measures.agrees_with(found.reported):
+            return "other sizes"
         sizing = None if self.program.fixed else self.program.sizing(found.inputs)
         return sizing if isinstance(sizing, str) else Sized(values, sizing, found.reported)
 
@@ -175,8 +177,8 @@ class Compiled(Joint):
         for backward, targets, guards, effect in known:
             if guards and (measures is None or effect or guards.change()):
                 continue
-            sized = backward.sized(self.values)
-            if isinstance(sized, str) or (measures and not measures.agrees_with(sized.reported)):
+            sized = backward.sized(self.values, measures)
+            if isinstance(sized, str):
                 continue
             if measures is None:
                 return dict(zip(targets, replay(backward.concrete_graph(self.values), tensors), strict=True))

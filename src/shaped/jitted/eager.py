@@ -1,6 +1,6 @@
 """Runs large eager calls of primitives and `@fused` library functions as compiled code.
 
-The first shapes get code of their own. Sizes that go on varying then become arguments of the kernel.
+Sizes are arguments of the kernel. Only the dims of parameters, and very small ones, are constants until they vary.
 """
 
 from __future__ import annotations
@@ -16,14 +16,12 @@ from shaped.core.spans import counted
 from shaped.core.value import AnyTensor, Record, Value
 from shaped.graph.tracing import Trace
 from shaped.jitted.compiled import Compiled, stand_in
-from shaped.jitted.varying import Measures, Sizes, Symbols, greatest, varied
+from shaped.jitted.varying import HEADROOM, LEAST_TYPICAL, Measures, Sizes, Symbols, greatest, varied
 
 MOST_PROGRAMS, MOST_CALLS = 1024, 4096
-# A size becomes dynamic in the shape that follows this many others.
-OTHER_SHAPES = 2
 # Past this many programs for one function, even the sizes of parameters are taken to vary.
 CROWDED = 32
-# Smaller ints among the arguments are axes and strides, and larger ones may be sizes.
+# Smaller numbers are likely to be axes, strides, channels or heads.
 LEAST_SIZE = 8
 
 _calls: dict[object, Compiled] = {}
@@ -72,14 +70,16 @@ def _found(
         if sized := _sized(symbols, compiled, measures):
             return sized
     is_generic = all(x._signature.device is CPU for x in tensors)
-    symbols = _symbols(measures, [each.measures.numbers for each, _ in known] if is_generic else [])
+    labels = _labels(measures, [each.measures.numbers for each, _ in known]) if is_generic else {}
+    symbols = Symbols(measures, labels, greatest([measures.numbers]), is_bounded=True)
     try:
         compiled = _compile(function, args, tensors, tracked, symbols)
     except Exception:
         if not symbols.is_dynamic:
             raise
         # With plain ints the function either works, or raises in its usual words.
-        compiled = _compile(function, args, tensors, tracked, symbols := _symbols(measures, []))
+        symbols = Symbols(measures, {}, measures.numbers, is_bounded=True)
+        compiled = _compile(function, args, tensors, tracked, symbols)
     _programs[family] = [*known, (symbols, compiled)]
     _forget_oldest()
     sized = _sized(symbols, compiled, measures)
@@ -98,17 +98,22 @@ def _forget_oldest() -> None:
 
 def _sized(symbols: Symbols, compiled: Compiled, measures: Measures) -> Compiled | None:
     values = symbols.values_in(measures)
-    found = None if values is None else compiled.sized(values)
-    if found is None or isinstance(found, str) or not measures.agrees_with(found.reported):
+    if values is None:
         return None
-    return compiled.at(found)
+    # Tiles and tasks that were planned for far larger sizes suit these no better than those for far smaller.
+    for value, first in zip(values, symbols.first_values, strict=True):
+        if first > HEADROOM * value and first > HEADROOM * LEAST_TYPICAL:
+            return None
+    found = compiled.sized(values, measures)
+    return None if isinstance(found, str) else compiled.at(found)
 
 
-def _symbols(measures: Measures, earlier: Sequence[Sizes]) -> Symbols:
+def _labels(measures: Measures, earlier: Sequence[Sizes]) -> dict[int, int]:
+    """The positions of the numbers that are to be arguments of the kernel. Each has a variable of its own."""
+    numbers = measures.numbers
+
     def differences(other: Sizes) -> list[tuple[int, int]]:
-        return [
-            x for x in zip(other[: measures.first_stride], measures.numbers, strict=False) if x[0] != x[1]
-        ]
+        return [x for x in zip(other[: measures.first_stride], numbers, strict=False) if x[0] != x[1]]
 
     # Shapes that differ in the sizes of parameters belong to different layers.
     alike = [
@@ -117,10 +122,12 @@ def _symbols(measures: Measures, earlier: Sequence[Sizes]) -> Symbols:
         if differences(other)
         if len(earlier) >= CROWDED or not any(map(cell.sizes.issuperset, differences(other)))
     ]
-    calls = [measures.numbers, *sorted(alike, key=lambda other: len(differences(other)))[:OTHER_SHAPES]]
-    return Symbols(
-        measures, varied(calls) if len(calls) > OTHER_SHAPES else {}, greatest(calls), is_bounded=True
-    )
+    moved = varied([numbers, min(alike, key=lambda other: len(differences(other)), default=numbers)])
+    return {
+        at: at
+        for at, number in enumerate(map(abs, numbers))
+        if at in moved or (number >= LEAST_SIZE and number not in cell.sizes)
+    }
 
 
 def _with_ints(value: Any, convert: Callable[[int], Any], positions: Callable[..., Any]) -> Any:

@@ -92,6 +92,7 @@ class Symbols:
             )
         self.numbers = (*sizes, *[stride for strides in self.strides for stride in strides])
         self.is_dynamic = bool(self._places)
+        self.first_values = [measures.numbers[position] * sign for position, sign in self._places]
         self._limits = [
             HEADROOM * self.scope.typical[x] if is_bounded else 1 << 48 for x in self.scope.inputs
         ]

@@ -28,23 +28,45 @@ class _Idle:
         self.bytes = 0
 
     def take(self, size: int) -> mmap.mmap:
+        """A block of `size` bytes, or up to twice that, and a page more."""
+        own = _rounded(size)
+        while not (found := self.blocks.get(own + mmap.PAGESIZE)) and (own := _rounded(own + 1)) <= 2 * size:
+            pass
         try:
-            block = self.blocks[size].pop()
-        except (KeyError, IndexError):
+            block = (found or []).pop()
+        except IndexError:
             try:
-                return system.pages(size)
+                return system.pages(_rounded(size) + mmap.PAGESIZE)
             except OSError as error:
                 raise MemoryError(f"cannot allocate {size:,} bytes for a tensor: {error.strerror}") from None
+        size = len(block)
         self.bytes -= size
         return block
 
     def give(self, block: mmap.mmap, most: int = MOST_IDLE_BYTES) -> None:
         size = len(block)
         if size <= most:
-            if self.bytes + size > most:  # Sizes that have gone out of use must not keep their room.
-                self.blocks, self.bytes = {}, 0
-            self.blocks.setdefault(size, []).append(block)
+            # The sizes stand in the order of their last use, and those that have gone out of use make room.
+            alike = self.blocks.pop(size, [])
+            self.blocks.setdefault(size, alike).append(block)
             self.bytes += size
+            if self.bytes > most:
+                self._trim(most)
+
+    def _trim(self, most: int) -> None:
+        idle = self.blocks.copy()
+        total = sum([size * len(each) for size, each in idle.items()])
+        for size, each in idle.items():
+            count = min(len(each), max(0, -(-(total - most) // size)))
+            del each[:count]
+            total -= count * size
+        self.bytes = total
+
+
+def _rounded(size: int) -> int:
+    """Up to one of four sizes in each doubling, so that results of varying size can share blocks."""
+    unit = max(mmap.PAGESIZE, 1 << max(0, size.bit_length() - 3))
+    return -(-size // unit) * unit
 
 
 class Lease(np.ndarray[Any, np.dtype[np.uint8]]):
@@ -61,7 +83,5 @@ class Lease(np.ndarray[Any, np.dtype[np.uint8]]):
 
 def leased(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, steps: tuple[int, ...]) -> NDArray[Any]:
     """An uninitialised array of `size` bytes, which starts on a cache line."""
-    # Four sizes to each doubling, so that results of varying size can share blocks.
-    unit = max(mmap.PAGESIZE, 1 << max(0, size.bit_length() - 3))
-    padded = -(-size // unit) * unit + mmap.PAGESIZE
-    return np.ndarray(shape, dtype, Lease(padded, np.uint8, Lease.idle.take(padded)), next(_starts), steps)
+    block = Lease.idle.take(size)
+    return np.ndarray(shape, dtype, Lease(len(block), np.uint8, block), next(_starts), steps)
