@@ -97,6 +97,32 @@ def scores(x: sh.Tensor, axis: int) -> None:
     ]
 
 
+def test_a_lost_shape_under_an_annotation_can_be_an_error(bare):
+    source = """\
+from shaped import L, Shape, Tensor, f32
+from shaped.dims import B, Batch
+
+def take(x: Tensor[f32, *Batch, L[4]]) -> None: ...
+
+def load(x: Tensor, w: Tensor[f32, L[3], L[4]]) -> Tensor[f32, B, L[4]]:
+    take(x @ w)
+    take(x.checked[Shape[int, L[4]]]())
+    take(x)
+    return x @ w
+"""
+    (bare / "trusting.py").write_text(source)
+    command = ("shaped", "check", "--no-error-summary", "trusting.py")
+    assert run_module(bare, *command).stdout == ""
+    (bare / "trusting.py").write_text(f"{source}# mypy: enable-error-code=unproved\n")
+    advice = "use checked[...]() to check it as it runs  [unproved]"
+    assert run_module(bare, *command).stdout.splitlines() == [
+        'trusting.py:9: error: cannot prove that argument "x" of "take" has shape (*Batch, 4): '
+        f"all that is known is ?; {advice}",
+        "trusting.py:10: error: cannot prove that the result has shape (B, 4): "
+        f"all that is known is (..., 4); {advice}",
+    ]
+
+
 def test_a_requirement_points_at_both_lines(bare):
     (bare / "blocks.py").write_text("import shaped as sh\n\ndef join(a, b):\n    return a @ b\n")
     (bare / "caller.py").write_text(

@@ -1,5 +1,6 @@
 """Reads and writes attributes."""
 
+import ast
 from dataclasses import replace
 from functools import partial
 
@@ -82,6 +83,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
             if found is MISSING:
                 return Native(partial(_inherited, value.receiver, name))
             return _bound(m, found, value.receiver if isinstance(value.receiver, Instance) else None, cls)
+        case Function(node=ast.FunctionDef(name=own)) if name == "__name__":
+            return own if value.wrapped is None else read(m, value.wrapped, name)
         case Descriptor(kind="property") if name == "setter":
             return Native(lambda m, args, kwargs: replace(value, setter=args[0]))
         case tuple() if name in getattr(value, "_fields", ()):
@@ -138,7 +141,7 @@ def _of_instance(m: Machine, instance: Instance, name: str) -> Value:
     if (instance.born < m.epoch or instance.assumed) and (instance, name) not in m.facts.fields:
         if name == "training" and instance.cls.derives("Module"):
             return m.condition("training", Doubt.DATA)
-        if instance.born < m.epoch and _may_change(m, instance.cls, name):
+        if instance.born < m.epoch and _may_change(m, instance, name):
             _forget(m, instance, name)
     own = m.resolve(instance.fields.get(name, MISSING))
     if type(own) is Choice and any(each is MISSING for each in leaves(own)):
@@ -164,9 +167,11 @@ def _of_class(m: Machine, instance: Instance, name: str) -> Value:
     return UNKNOWN if open_ended or name.startswith("__") or ("more",) in instance.fields else MISSING
 
 
-def _may_change(m: Machine, cls: Class, name: str) -> bool:
-    sources = [each.scope.source for each in cls.mro if not each.scope.source.is_library]
-    return bool(sources) and any(f".{name}" in each.mutated for each in (m.source, *sources))
+def _may_change(m: Machine, instance: Instance, name: str) -> bool:
+    """A write into an array leaves its shape as it is."""
+    sources = [each.scope.source for each in instance.cls.mro if not each.scope.source.is_library]
+    ways = (f".{name}",) if isinstance(instance.fields.get(name), Array) else (f".{name}", f"[{name}")
+    return bool(sources) and any(way in each.mutated for each in (m.source, *sources) for way in ways)
 
 
 def _forget(m: Machine, instance: Instance, name: str) -> None:
@@ -189,7 +194,7 @@ def forget_state(m: Machine, instance: Value) -> None:
     """For a method that is not followed."""
     if isinstance(instance, Instance):
         for name in list(instance.fields):
-            if isinstance(name, str) and _may_change(m, instance.cls, name):
+            if isinstance(name, str) and _may_change(m, instance, name):
                 _forget(m, instance, name)
 
 

@@ -71,7 +71,9 @@ def _truth(m: Machine, value: Value) -> Value:
         case tuple() | ListValue() | DictValue():
             items = items_of(m, value)
             return not all(map(is_several, items)) or _truth(m, length(items))
-        case StaticTensor() | Cell() | Real():
+        case StaticTensor() | Cell():
+            return undecided(Doubt.CHANCE)
+        case Real():
             return undecided(Doubt.DATA)
         case Instance():
             for name in ("__bool__", "__len__"):
@@ -102,7 +104,10 @@ def decide(m: Machine, test: Value, yes: Callable[[], Value], no: Callable[[], V
     when_false, when_true = (
         tuple(each for each in way[0] if all(each in other for other in way)) for way in ways
     )
-    compound = Condition(Doubt.GUESS if guessed else Doubt.DATA, None, (when_false, when_true))
+    is_named = all(each.is_understood for path, _ in paths for each, _ in path)
+    compound = Condition(
+        Doubt.GUESS if guessed else Doubt.DATA, None, (when_false, when_true), is_named=is_named
+    )
     return fork(m, m.remembered(tuple(paths), lambda: compound), yes, no)
 
 
@@ -236,7 +241,10 @@ def _ordered(m: Machine, name: str, a: Value, b: Value) -> Value:
     if not (is_dim(a) and is_dim(b)):
         if isinstance(a, Real) or isinstance(b, Real):
             # `rate > 0` turns a layer on or off, as a flag does.
-            return undecided(Doubt.OPTION if (name, b) == ("gt", 0) else Doubt.DATA)
+            of_sizes = any(getattr(each, "ratio", None) for each in (a, b))
+            return undecided(
+                Doubt.OPTION if (name, b) == ("gt", 0) else Doubt.DATA if of_sizes else Doubt.CHANCE
+            )
         return _guess(m, name, a, b) if all(map(_has_identity, (a, b))) else undecided()
     gap = m.current(a) - m.current(b)
     excess = {"gt": gap, "ge": gap + 1, "lt": -gap, "le": 1 - gap}[name]

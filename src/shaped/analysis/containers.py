@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from shaped.analysis import arrays, attributes, calls, conditions, tensors, typed_reshape
-from shaped.analysis.joining import any_item, flatten
+from shaped.analysis.joining import any_entry, any_item, flatten, values_in
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import branch, mapped, present, snapshot, split
-from shaped.analysis.sequences import SOME, item_at, items_of, length, reverse, sliced, spread
+from shaped.analysis.probing import parts
+from shaped.analysis.sequences import MOST_ITEMS, SOME, item_at, items_of, length, reverse, sliced, spread
 from shaped.analysis.sources import MUTATORS
 from shaped.analysis.values import (
     MISSING,
@@ -38,12 +39,14 @@ from shaped.analysis.values import (
 )
 
 _TYPES = ("typing.", "builtins.", "shaped.", "dataclasses.")
+_PADDING = ("center", "expandtabs", "ljust", "rjust", "zfill", "__format__", "__mod__", "__mul__", "__rmul__")
+_MOST_KEYS_TRIED = 6
 
 
 def read_item(m: Machine, owner: Value, key: Value) -> Value:
     owner, key = present(m, owner), m.resolve(key)
     if any(isinstance(each, StaticTensor | Cell) for each in leaves(owner)):
-        return tensors.operate(m, "index", [owner, key])
+        return tensors.operate(m, "index", [owner, arrays.as_key(key)])
     match owner:
         case Array():
             return arrays.index(m, owner, key)
@@ -63,8 +66,12 @@ def read_item(m: Machine, owner: Value, key: Value) -> Value:
             return attributes.member_of_unknown(m, owner, f"[{key!r}]")
         case _ if isinstance(key, Choice):
             return split(m, key, lambda each: read_item(m, owner, each))
+        case DictValue() if "factory" in owner.fields and _lacks(m, owner, key):
+            return _set_default(m, owner, key, calls.call(m, owner.fields["factory"], []))
         case DictValue():
-            return _get(m, owner, key, UNKNOWN)
+            return _get(m, owner, key, MISSING)
+        case str():
+            return _on_constants(m, owner, "__getitem__", [key])
         case ListValue() if isinstance(items := m.resolve(owner.fields["items"]), Choice):
             return split(m, items, lambda each: read_item(m, new_list(each), key))
         case tuple() | ListValue() | Instance():
@@ -91,7 +98,7 @@ def write_item(m: Machine, owner: Value, key: Value, value: Value) -> None:
     if isinstance(owner, Choice):
         branch(m, owner, lambda each: write_item(m, each, key, value))
     elif isinstance(owner, DictValue):
-        _update(m, owner, {key: value} if is_key(key) else None)
+        _update(m, owner, {key: value} if is_key(key) else any_entry((value,)))
     elif isinstance(owner, ListValue):
         items = spread(items_of(m, owner))
         if isinstance(key, int) and -len(items) <= key < len(items) and not any(map(is_several, items)):
@@ -119,18 +126,29 @@ def entries_from(m: Machine, pairs: Value) -> Value:
         return entries
     listed = [m.resolve(each) for each in spread(items_of(m, pairs))]
     items = [items_of(m, each) if isinstance(each, tuple | ListValue) else () for each in listed]
-    return dict(items) if all(len(each) == 2 and is_key(each[0]) for each in items) else UNKNOWN
+    if all(len(each) == 2 and is_key(each[0]) for each in items):
+        return dict(items)
+    pair = any_item(tuple(listed))
+    return any_entry(pair[1:]) if isinstance(pair, tuple) and len(pair) == 2 else UNKNOWN
+
+
+def _lacks(m: Machine, owner: DictValue, key: Value) -> bool:
+    """Whether a `defaultdict` may have to make the key's value."""
+    entries = m.resolve(owner.fields["entries"])
+    return not (isinstance(entries, dict) and is_key(key) and key in entries)
 
 
 def _get(m: Machine, owner: DictValue, key: Value, default: Value) -> Value:
+    """With `MISSING` for a default, the key is taken to be there."""
+
     def look(entries: Value) -> Value:
-        if not isinstance(entries, dict):
-            return UNKNOWN
-        if is_key(key):
-            return entries.get(key, default)
+        found = UNKNOWN if default is MISSING else default
+        if isinstance(entries, dict) and is_key(key):
+            return entries.get(key, found)
+        if not isinstance(entries, dict) or len(entries) > _MOST_KEYS_TRIED:
+            return getattr(any_entry((*values_in(entries), default)), "item", UNKNOWN)
         # With a key that is not known it is one of the values: which, only the key's own tests can tell.
-        found = default
-        for name, value in entries.items() if len(entries) <= 6 else ():
+        for name, value in entries.items():
             test = conditions.equal(m, key, name)
             found = value if found is UNKNOWN else conditions.decide(m, test, lambda: value, lambda: found)  # noqa: B023
         return found
@@ -138,15 +156,20 @@ def _get(m: Machine, owner: DictValue, key: Value, default: Value) -> Value:
     return mapped(m.resolve(owner.fields["entries"]), look)
 
 
-def _update(m: Machine, owner: DictValue, added: dict[Value, Value] | None) -> None:
+def _update(m: Machine, owner: DictValue, added: Value) -> None:
     def change(entries: Value) -> Value:
-        return entries | added if isinstance(entries, dict) and added is not None else UNKNOWN
+        if isinstance(entries, dict) and isinstance(added, dict):
+            return entries | added
+        return any_entry((*values_in(entries), *values_in(added)))
 
     m.store(owner, "entries", mapped(m.resolve(owner.fields["entries"]), change))
 
 
 def _change(m: Machine, owner: ListValue, change: Callable[[Items], Items]) -> None:
-    m.store(owner, "items", mapped(m.resolve(owner.fields["items"]), lambda each: change(items_of(m, each))))
+    items = mapped(m.resolve(owner.fields["items"]), lambda each: change(items_of(m, each)))
+    if "is_deque" in owner.fields and items:  # It may drop an item for each that it gains.
+        items = (Run(any_item(items_of(m, items))),)
+    m.store(owner, "items", items)
 
 
 def admit_layers(m: Machine, items: Items) -> None:
@@ -198,11 +221,13 @@ def _set_default(m: Machine, owner: DictValue, key: Value, default: Value = None
 
 def _merge(m: Machine, owner: DictValue, other: Value = (), /, **added: Value) -> None:
     entries = entries_from(m, other)
-    _update(m, owner, entries | added if isinstance(entries, dict) and calls.MORE not in added else None)
+    _update(m, owner, entries | added if isinstance(entries, dict) and calls.MORE not in added else UNKNOWN)
 
 
 def _view(m: Machine, owner: DictValue, part: Callable[[Value, Value], Value]) -> Value:
     entries = entries_of(m, owner)
+    if isinstance(run := m.resolve(owner.fields["entries"]), Run):
+        return new_list((Run(part(UNKNOWN, run.item)),))
     return new_list(SOME if entries is None else tuple(part(key, value) for key, value in entries.items()))
 
 
@@ -213,8 +238,9 @@ _OF_LISTS: dict[str, Callable[..., Value]] = {
     "pop": pop,
     "reverse": lambda m, owner: _change(m, owner, reverse),
     "clear": lambda m, owner: m.store(owner, "items", ()),
-    "copy": lambda m, owner: new_list(items_of(m, owner)),
+    "copy": lambda m, owner: ListValue(**owner.fields),
 }
+_OF_DEQUES = {"appendleft": "append", "extendleft": "extend", "popleft": "pop", "rotate": "count"}
 _OF_DICTS: dict[str, Callable[..., Value]] = {
     "get": lambda m, owner, key, default=None: _get(m, owner, m.resolve(key), default),
     "pop": _pop_entry,
@@ -223,15 +249,13 @@ _OF_DICTS: dict[str, Callable[..., Value]] = {
     "keys": lambda m, owner: _view(m, owner, lambda key, _: key),
     "values": lambda m, owner: _view(m, owner, lambda _, value: value),
     "items": lambda m, owner: _view(m, owner, lambda *pair: pair),
-    "copy": lambda m, owner: DictValue(entries=owner.fields["entries"]),
+    "copy": lambda m, owner: DictValue(**owner.fields),
 }
-_OF_CONSTANTS = frozenset(
-    {"index", "count", "lower", "upper", "strip", "startswith", "endswith", "replace", "split"}
-)
 
 
 def method(owner: Value, name: str) -> Value:
     kind = list if isinstance(owner, ListValue) else dict if isinstance(owner, DictValue) else type(owner)
+    name = _OF_DEQUES.get(name, name) if kind is list else name  # A deque's items are kept in no order.
     if hasattr(kind, name):
         return Native(partial(_call_method, owner, name))
     return UNKNOWN
@@ -243,10 +267,21 @@ def _call_method(owner: Value, name: str, m: Machine, args: list[Value], kwargs:
         if name in MUTATORS and args:
             admit_layers(m, items_of(m, args[-1]) if name == "extend" else (args[-1],))
         return calls.call_native(m, partial(table[name], m, owner), args, kwargs)
-    if name in _OF_CONSTANTS and is_constant((owner, *args)) and not kwargs:
-        try:
-            result = getattr(owner, name)(*args)
-        except (AttributeError, TypeError, ValueError):
-            return UNKNOWN
-        return new_list(tuple(result)) if isinstance(result, list) else result
+    if isinstance(owner, str | tuple) and not kwargs:
+        return _on_constants(m, owner, name, args)
     return calls.call_unknown(m, [owner]) if name in MUTATORS else UNKNOWN
+
+
+def _on_constants(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
+    """A method of a string or a tuple is run, unless it might make a vast string."""
+    given = snapshot(m, (owner, *args))
+    known = all(isinstance(each, tuple | list | slice) or is_constant(each) for each in parts(given))
+    if not known or name in _PADDING or (name == "format" and ":" in owner):
+        return UNKNOWN
+    try:
+        result = getattr(owner, name)(*given[1:])
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return UNKNOWN
+    if isinstance(result, list):
+        return new_list(tuple(result))
+    return result if is_constant(result) and len(str(result)) <= 8 * MOST_ITEMS else UNKNOWN

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from shaped.analysis import (
@@ -18,7 +19,7 @@ from shaped.analysis import (
     tensors,
 )
 from shaped.analysis.machine import MOST_STEPS, Machine
-from shaped.analysis.paths import Jump, snapshot
+from shaped.analysis.paths import Jump, snapshot, spelled_out
 from shaped.analysis.reports import Site
 from shaped.analysis.sequences import SOME, items_of, spread
 from shaped.analysis.values import (
@@ -201,9 +202,12 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
 
 
 def _conditional(m: Machine, node: ast.IfExp) -> Value:
-    return conditions.decide(
-        m, test(m, node.test), lambda: evaluate(m, node.body), lambda: evaluate(m, node.orelse)
-    )
+    def side(each: ast.expr) -> Callable[[], Value]:
+        """A bare name, as in `f(x) if c else x`, is like an `else` that is left out."""
+        run = partial(evaluate, m, each)
+        return run if isinstance(each, ast.Name) else spelled_out(m, run)
+
+    return conditions.decide(m, test(m, node.test), side(node.body), side(node.orelse))
 
 
 def _comprehension(m: Machine, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Value:

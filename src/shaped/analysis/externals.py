@@ -6,10 +6,10 @@ from functools import cache, partial
 from typing import TypeVar, TypeVarTuple
 
 from shaped import dims, dtypes
-from shaped.analysis import calls, modules, tensors
+from shaped.analysis import calls, modules, sequences, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.sources import in_library
-from shaped.analysis.values import UNKNOWN, External, TypeVariable, Value
+from shaped.analysis.values import UNKNOWN, External, Run, TypeVariable, Value
 from shaped.dtypes import DType
 from shaped.shapes import rules
 
@@ -46,6 +46,7 @@ def _known() -> dict[str, Callable[..., Value]]:
     from shaped.analysis import (
         arrays,
         builtin_functions,
+        collection_functions,
         configuration,
         library_functions,
         standard_library,
@@ -57,6 +58,7 @@ def _known() -> dict[str, Callable[..., Value]]:
         built_in
         | standard_library.FUNCTIONS
         | arrays.FUNCTIONS
+        | collection_functions.FUNCTIONS
         | configuration.FUNCTIONS
         | library_functions.FUNCTIONS
         | transforms.FUNCTIONS
@@ -101,6 +103,8 @@ def public_names(module: str) -> list[str]:
 
 
 def call(m: Machine, callee: External, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if callee.path == "builtins.zip" and len(args) == 1 and isinstance(rows := args[0], Run):
+        return sequences.columns_of(m, rows)
     if known := _known().get(callee.path):
         return calls.call_native(m, partial(known, m), args, kwargs)
     package = callee.path.rpartition(".")[0]

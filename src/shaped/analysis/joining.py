@@ -93,16 +93,19 @@ def widen(a: Value, b: Value, depth: int = 0) -> Value:
         return REAL
     if is_dtype(a) and is_dtype(b):
         return ANY_DTYPE
+    are_entries = isinstance(a, Run | dict) and isinstance(b, Run | dict)
+    if are_entries and not (isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys()):
+        return any_entry((*values_in(a), *values_in(b)))
     if type(a) is not type(b):
         return UNKNOWN
     if isinstance(a, StaticTensor):
         return StaticTensor(a.dtype if a.dtype == b.dtype else ANY_DTYPE, widen_shapes(a.shape, b.shape))
     if isinstance(a, Array) and len(a.shape) == len(b.shape):
-        return Array(shape=_widen_items(a.shape, b.shape, depth))
+        return Array(shape=_widen_items(a.shape, b.shape, depth), dtype=widen(a.dtype, b.dtype))
     if isinstance(a, tuple):
         return _widen_items(a, b, depth)
     if isinstance(a, dict):
-        return {key: widen(a[key], b[key], depth) for key in a} if a.keys() == b.keys() else UNKNOWN
+        return {key: widen(a[key], b[key], depth) for key in a}
     if isinstance(a, Function):
         return a if a.node is b.node and a.scope is b.scope else UNKNOWN
     if isinstance(a, ListValue | DictValue | Cell) or (isinstance(a, Instance) and a.cls is b.cls):
@@ -142,15 +145,30 @@ def any_item(items: Items, depth: int = 0) -> Value:
     return reduce(lambda x, y: widen(x, y, depth), single) if single else UNKNOWN
 
 
+def values_in(entries: Value) -> Items:
+    return tuple(entries.values()) if isinstance(entries, dict) else (getattr(entries, "item", UNKNOWN),)
+
+
+def any_entry(values: Items) -> Value:
+    """The entries of a dict with these values under unknown keys. What may change in place has no one stand-in."""
+    item = any_item(values)
+    return Run(item) if is_dim(item) or isinstance(item, StaticTensor | Array | Real | float) else UNKNOWN
+
+
 def widen_shapes(a: Pattern, b: Pattern) -> Pattern:
-    """Where the ranks differ, the last axes that agree are kept."""
+    """Where the ranks differ, the last axes that agree are kept, and of the others the first."""
     if len(a) == len(b) and all(x == y or (is_dim(x) and is_dim(y)) for x, y in zip(a, b, strict=True)):
         return tuple(x if x == y else DYNAMIC for x, y in zip(a, b, strict=True))
-    last: Pattern = ()
-    for x, y in zip(a[::-1], b[::-1], strict=False):
+    last = _agreeing(a[::-1], b[::-1])[::-1]
+    return (*_agreeing(a[: len(a) - len(last)], b[: len(b) - len(last)]), UNKNOWN_RANK, *last)
+
+
+def _agreeing(a: Pattern, b: Pattern) -> Pattern:
+    found: Pattern = ()
+    for x, y in zip(a, b, strict=False):
         if isinstance(x, Variadic) or isinstance(y, Variadic):
             break
-        last = (x if x == y else DYNAMIC, *last)
-    while last and last[0] == DYNAMIC:
-        last = last[1:]
-    return (UNKNOWN_RANK, *last)
+        found = (*found, x if x == y else DYNAMIC)
+    while found and found[-1] == DYNAMIC:
+        found = found[:-1]
+    return found

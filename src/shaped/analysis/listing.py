@@ -29,12 +29,16 @@ def values_of(statement: ast.AST) -> Iterator[ast.expr | ast.stmt]:
 
 
 def coverage(paths: Sequence[str], reports: Sequence[Report]) -> str:
-    """An operation is proved if one check of it, for any caller, knew every size and assumed nothing."""
+    """An operation is proved if one check of it, for any caller, knew every size and assumed nothing.
+
+    An annotation that a lost shape takes counts as one that is not.
+    """
     proved: dict[Site, bool] = {}
     for report in reports:
         for site, holds in report.proved.items():
             if site.path in paths:
                 proved[site] = holds or proved.get(site, False)
+    proved |= {site: False for report in reports for site in report.unproved}
     rest = sorted({site[:2] for site, holds in proved.items() if not holds})
     count, total = sum(proved.values()), len(proved)
     lines = [f"{path}:{line}: note: left to be checked at run time" for path, line in rest]

@@ -20,6 +20,7 @@ from shaped.analysis.values import (
     Doubt,
     Items,
     ListValue,
+    Mutable,
     Run,
     Scope,
     StaticTensor,
@@ -77,10 +78,13 @@ def _replaced(ended: Value, jump: Jump) -> Value:
 
 @contextmanager
 def _looping(m: Machine) -> Iterator[None]:
+    """How a loop ends says which of its branches was the last, so none of them counts after it."""
     m.looping += 1
+    branches = len(m.frame.branches)
     try:
         yield
     finally:
+        del m.frame.branches[branches:]
         m.looping -= 1
 
 
@@ -142,13 +146,16 @@ def _unroll(m: Machine, run: Run, body: Body, name: str) -> Value:
 def _summarise(m: Machine, run: Run, body: Body, name: str) -> Value:
     mark, born, exits = len(m.trail), serial(), list[Value]()
     first_symbol = len(m.symbols)
+    # What one turn has made and a later one has changed, as a list in a `defaultdict` is.
+    carried: set[Mutable] = set()
 
     def state() -> Changes:
-        return {k: v for k, v in m.changes(mark).items() if k[0].born < born and k[0] is not m.facts}
+        changes = m.changes(mark).items()
+        return {k: v for k, v in changes if (k[0].born < born or k[0] in carried) and k[0] is not m.facts}
 
     def turn(index: Dim | None) -> bool:
         """Whether the loop can go on after it."""
-        before, symbols = len(m.trail), len(m.symbols)
+        before, symbols, start = len(m.trail), len(m.symbols), serial()
         try:
             ended = leaves(body(run.pick(m.symbol(name) if index is None else index)))
         except Dead:
@@ -160,6 +167,8 @@ def _summarise(m: Machine, run: Run, body: Body, name: str) -> Value:
         for target, key, old in m.trail[before:][::-1]:
             if target is m.facts and not isinstance(key, tuple):
                 m.store(target, key, old)
+            elif born < target.born < start:
+                carried.add(target)
         exits.extend(each for each in ended if each not in (Jump.NEXT, Jump.CONTINUE))
         return any(each in (Jump.NEXT, Jump.CONTINUE) for each in ended)
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from shaped.analysis.reports import Finding, Report, Site
 from shaped.analysis.steering import Steering
@@ -61,6 +61,16 @@ class Frame:
     receiver: Value = None
     bindings: dict[Any, Value] = field(default_factory=dict)
     yielded: Value = None
+    # The decisions that lead into each branch which its code spells out, and which has been run.
+    branches: list[set[object]] = field(default_factory=list)
+
+
+class Fork(NamedTuple):
+    """An undecided branch, within a call of this `depth`. `decision` tells it from any other."""
+
+    doubt: Doubt
+    depth: int
+    decision: object
 
 
 class Machine:
@@ -79,14 +89,16 @@ class Machine:
         self.report = Report()
         self.steering = Steering()
         self.findings: list[Finding] = []
+        # Those that every run through some branch comes to, whatever the other alternatives do.
+        self.certain: set[Finding] = set()
         self.frames: list[Frame] = []
         self.modules: dict[str, Value] = {}
         self.cache: dict[Any, Value] = {}
         self.trail: list[tuple[Mutable, Any, Value]] = []
         # The truth of conditions, the values of variables, and which inherited state has been written.
         self.facts = Mutable()
-        # The undecided branches that the path is within, each with the depth of its call.
-        self.forks: list[tuple[Doubt, int]] = []
+        # The undecided branches that the path is within.
+        self.forks: list[Fork] = []
         # Symbols that belong to a finished turn of a loop, and so stand for no one size.
         self.retired: set[Variable] = set()
         self.symbols: list[Variable] = []
@@ -140,8 +152,8 @@ class Machine:
             self.muted -= 1
 
     @contextmanager
-    def within(self, doubt: Doubt) -> Iterator[None]:
-        self.forks.append((doubt, len(self.frames)))
+    def within(self, doubt: Doubt, decision: tuple[Condition, bool] | None = None) -> Iterator[None]:
+        self.forks.append(Fork(doubt, len(self.frames), decision or object()))
         try:
             yield
         finally:
@@ -173,7 +185,7 @@ class Machine:
     def condition(self, key: Any, doubt: Doubt, **meaning: Value) -> Choice:
         """The bool that a test gives, which is the same wherever the same test is made."""
         if ("condition", key) not in self.cache:
-            self.cache["condition", key] = Choice(Condition(doubt, **meaning), True, False)
+            self.cache["condition", key] = Choice(Condition(doubt, **meaning, is_named=True), True, False)
         made: Choice = self.cache["condition", key]
         return made
 
@@ -214,7 +226,7 @@ class Machine:
     def fail(self, error: ShapeError | DTypeError | str, code: str | None = "shape") -> None:
         # A callee's branch on something that is not understood may be one that these arguments never take.
         if self.muted or any(
-            self.cautious or (doubt is Doubt.GUESS and depth > 1) for doubt, depth in self.forks
+            self.cautious or (doubt is Doubt.GUESS and depth > 1) for doubt, depth, _ in self.forks
         ):
             return
         if not isinstance(error, str):

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 from shaped.analysis import assuming, layers
 from shaped.analysis.machine import RUN_TIME, Machine
 from shaped.analysis.paths import mapped, present, read_cell, split
+from shaped.analysis.reports import Finding
 from shaped.analysis.specs import Spec
 from shaped.analysis.values import (
     Cell,
@@ -25,7 +27,7 @@ from shaped.errors import DTypeError, ShapeError
 from shaped.shapes.dims import DYNAMIC, Dim, Symbolic, variables
 from shaped.shapes.dtype_solving import DTypeExpectation, DTypeVariable, StaticDType, solve_dtypes
 from shaped.shapes.polynomials import Variable
-from shaped.shapes.solving import UNKNOWN_RANK, Expectation, Pattern, Solution, Variadic
+from shaped.shapes.solving import UNKNOWN_RANK, Expectation, Pattern, Solution, Variadic, show_pattern
 
 Bindings: TypeAlias = dict[Any, Value]
 """The values of an annotation's `Variable`s, `Variadic`s and `DTypeVariable`s."""
@@ -60,6 +62,7 @@ def conform(m: Machine, claims: Sequence[Claim], bindings: Bindings) -> bool:
     except (ShapeError, DTypeError) as error:
         m.fail(error)
         return False
+    gathered.note_lost()
     count = len(m.findings)
     for subject, spec, value in gathered.choices:
         split(m, value, lambda each: conform(m, [Claim(subject, spec, each)], dict(bindings)))  # noqa: B023
@@ -82,6 +85,20 @@ class _Gathered:
             solution = solution_of(self._m, self._bindings)
             solution.solve(self._shapes, _is_loose)
             self._bindings.update([*solution.sizes.items(), *solution.variadics.items()])
+
+    def note_lost(self) -> None:
+        """An annotation that says more than is known of a shape is taken on trust."""
+        m = self._m
+        for subject, wanted, given in self._shapes if m.at_root else ():
+            if (
+                isinstance(wanted, tuple)
+                and isinstance(given, tuple)
+                and subject
+                and _says_more(wanted, given)
+            ):
+                site, shapes = m.site(), f"{show_pattern(wanted)}: all that is known is {show_pattern(given)}"
+                message = f"cannot prove that {subject} has shape {shapes}; use checked[...]() to check it as it runs"
+                m.report.unproved.setdefault(site, Finding((site,), message, "unproved"))
 
     def add(self, subject: str, spec: Spec, value: Value) -> None:
         m, kind, parts = self._m, spec.kind, spec.parts
@@ -142,6 +159,20 @@ class _Gathered:
                 return self.add(subject, option, value)
         if fitting:
             self.add(subject, fitting[-1], value)
+
+
+def _says_more(wanted: Pattern, given: Pattern) -> bool:
+    if UNKNOWN_RANK in given and not any(isinstance(each, Variadic) for each in wanted):
+        return True
+    for end in (1, -1):
+        is_lost = False
+        for a, b in zip_longest(wanted[::end], given[::end], fillvalue=UNKNOWN_RANK):
+            is_lost |= b is UNKNOWN_RANK
+            if isinstance(a, Variadic):
+                break
+            if a is not DYNAMIC and (is_lost or b is DYNAMIC):
+                return True
+    return False
 
 
 def _is_loose(dim: Dim) -> bool:

@@ -65,7 +65,7 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
     if isinstance(a, Choice) or isinstance(b, Choice):
         return split(m, a, lambda x: split(m, b, lambda y: binary(m, op, x, y)))
     if isinstance(a, Array) or isinstance(b, Array):
-        return UNKNOWN if name == "matmul" else arrays.combine(m, a, b)
+        return arrays.combine(m, name, a, b)
     if isinstance(a, External) and isinstance(b, External):
         return Form(specs.UNION, (a, b), m.frame.scope) if name == "or" else UNKNOWN
     for own, other, method in ((a, b, f"__{name}__"), (b, a, f"__r{name}__")):
@@ -78,6 +78,8 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
         return DictValue(entries=UNKNOWN if first is None or second is None else first | second)
     if isinstance(a, str) and isinstance(b, str) and name == "add":
         return a + b if len(a) < MOST_ITEMS else UNKNOWN
+    if isinstance(a, str) and isinstance(b, int) and name == "mul":
+        return a * b if len(a) * b <= MOST_ITEMS else UNKNOWN
     return on_numbers(name, m.current(a), m.current(b))
 
 
@@ -153,6 +155,8 @@ def unary(m: Machine, op: ast.unaryop, value: Value) -> Value:
     if isinstance(value, Choice):
         return split(m, value, lambda each: unary(m, op, each))
     if isinstance(op, ast.UAdd):
+        return value
+    if isinstance(value, Array):
         return value
     if isinstance(value, StaticTensor | Cell):
         return tensors.operate(m, "neg" if isinstance(op, ast.USub) else "bitwise_not", [value])

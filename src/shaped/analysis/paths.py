@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Final
 
 from shaped.analysis.joining import choose, flatten, same
-from shaped.analysis.machine import Changes, Dead, Machine
+from shaped.analysis.machine import Changes, Dead, Fork, Machine
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
@@ -104,7 +104,7 @@ def fork(
     sides: list[tuple[Value, Changes]] = []
     for truth, side in ((True, yes), (False, no)):
         try:
-            with m.within(doubt or condition.doubt):
+            with m.within(doubt or condition.doubt, (condition, truth)):
                 assume(m, condition, truth)
                 sides.append((side(), m.changes(mark)))
         except Dead:
@@ -169,8 +169,9 @@ def split(m: Machine, value: Value, then: Callable[[Value], Value]) -> Value:
 def _cases(m: Machine, condition: Condition, attempt: Callable[[], Value]) -> Value:
     """Try one operation both ways.
 
-    Its error stands if neither way works, or if one option of the caller's is enough to cause it. Any
-    other alternative may be ruled out by something that the analysis does not see.
+    Its error stands if neither way works, if one option of the caller's is enough to cause it, or if taking
+    one of the function's own branches is. Any other alternative may be ruled out by something that the
+    analysis does not see.
     """
     start, failed = len(m.findings), []
 
@@ -178,6 +179,10 @@ def _cases(m: Machine, condition: Condition, attempt: Callable[[], Value]) -> Va
         before = len(m.findings)
         result = attempt()
         failed.append(len(m.findings) > before)
+        if failed[-1]:
+            decisions = {each.decision for each in m.forks}
+            if any(decisions <= each for frame in m.frames for each in frame.branches):
+                m.certain.update(m.findings[before:])
         return result
 
     try:
@@ -186,7 +191,24 @@ def _cases(m: Machine, condition: Condition, attempt: Callable[[], Value]) -> Va
         return UNKNOWN
     finally:
         if not all(failed) and (condition.doubt is not Doubt.OPTION or m.forks):
-            del m.findings[start:]
+            m.findings[start:] = [each for each in m.findings[start:] if each in m.certain]
+
+
+def spelled_out(m: Machine, side: Callable[[], Value]) -> Callable[[], Value]:
+    """A branch that has code of its own, and so is meant to be taken. An `else` that is left out may never be.
+
+    In a callee or a loop, a test of sizes or settings may hold only for other arguments, or in another turn.
+    """
+    outer = len(m.forks)
+
+    def run() -> Value:
+        match m.forks[outer:]:
+            case [Fork(doubt, depth, (Condition(is_understood=True), _))]:
+                if doubt is Doubt.CHANCE or (depth == 1 and (doubt is Doubt.OPTION or not m.looping)):
+                    m.frame.branches.append({each.decision for each in m.forks})
+        return side()
+
+    return run
 
 
 class _Open(Exception):
@@ -232,7 +254,7 @@ def _settled(m: Machine, value: Value, merge: bool, depth: int) -> Value:
     if kind is slice:
         return slice(*_settled(m, (value.start, value.stop, value.step), merge, depth))
     if kind is Array:
-        return Array(shape=tuple(map(m.current, value.shape)))
+        return Array(shape=tuple(map(m.current, value.shape)), dtype=value.dtype)
     if kind is Run:
         return Run(_settled(m, value.item, merge, depth + 1), m.current(value.count), value.at)
     return Unknown(m.current(value.size)) if kind is Unknown else value

@@ -51,12 +51,19 @@ class Report:
     `shapes` holds the tensors that each expression gave, each with whether that was when its own function
     was checked and not for a caller, and `proved` whether each tensor operation was
     checked in full on some path. `overruled` holds the lines and mypy's error codes on which the analysis
-    knows better. `faults` are the analysis's own failures, after which it left a statement unchecked.
+    knows better. `unproved` has an error, which is off by default, wherever a lost shape takes an
+    annotation. `faults` are the analysis's own failures, after which it left a statement unchecked.
     """
 
     findings: list[Finding] = field(default_factory=list)
     shapes: dict[Site, list[tuple[bool, Value]]] = field(default_factory=dict)
     proved: dict[Site, bool] = field(default_factory=dict)
+    unproved: dict[Site, Finding] = field(default_factory=dict)
     overruled: set[tuple[int, str]] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
     faults: list[str] = field(default_factory=list)
+
+    @property
+    def messages(self) -> list[Finding]:
+        """All that may be shown, for a front that knows which codes are on."""
+        return sorted([*self.findings, *self.unproved.values()], key=lambda each: each.site)

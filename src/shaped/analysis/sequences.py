@@ -18,6 +18,7 @@ from shaped.analysis.values import (
     StaticTensor,
     Value,
     is_several,
+    new_list,
 )
 from shaped.shapes.dims import DYNAMIC, Dim
 from shaped.shapes.solving import UNKNOWN_RANK, Variadic
@@ -53,6 +54,14 @@ def _rows(m: Machine, value: Value) -> Items:
     if isinstance(count := tensor.shape[0], Variadic):
         return (Run(StaticTensor(tensor.dtype, (UNKNOWN_RANK,))),)
     return (Run(StaticTensor(tensor.dtype, tensor.shape[1:]), count),)
+
+
+def columns_of(m: Machine, rows: Run) -> Value:
+    """`zip(*rows)`."""
+    fields = items_of(m, rows.item)
+    if any(map(is_several, fields)):
+        return UNKNOWN
+    return new_list(tuple((Run(each, rows.count),) for each in fields))
 
 
 def length(items: Items) -> Dim:

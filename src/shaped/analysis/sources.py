@@ -32,6 +32,9 @@ MUTATORS: Final = frozenset(
         "reverse",
         "sort",
         "popitem",
+        "appendleft",
+        "extendleft",
+        "popleft",
     }
 )
 
@@ -88,7 +91,7 @@ def statements_in(root: ast.AST) -> Iterator[ast.AST]:
 
 
 def mutated_in(tree: ast.AST) -> Iterator[str]:
-    """An attribute is spelled `.name`, and a name that is declared global or nonlocal `=name`."""
+    """An attribute is spelled `.name`, or `[name` if it changes in place. A global or nonlocal is `=name`."""
     pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
     while pending:
         node, function = pending.pop()
@@ -106,7 +109,7 @@ def mutated_in(tree: ast.AST) -> Iterator[str]:
         while isinstance(changed, ast.Subscript):
             changed = changed.value
         if isinstance(changed, ast.Attribute) and function not in ("__init__", "__post_init__"):
-            yield f".{changed.attr}"
+            yield f"{'.' if changed is node else '['}{changed.attr}"
         elif isinstance(changed, ast.Name) and function:
             yield changed.id
         pending += [(child, function) for child in ast.iter_child_nodes(node)]

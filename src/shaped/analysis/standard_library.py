@@ -29,6 +29,7 @@ from shaped.analysis.values import (
     Descriptor,
     DictValue,
     External,
+    Function,
     Instance,
     ListValue,
     Mutable,
@@ -47,6 +48,12 @@ def unchanged(m: Machine, function: Value = MISSING, /, *args: Value, **options:
     """A decorator that changes no result, used with or without options."""
     configured = function is MISSING or function is None or isinstance(function, int | str)
     return Native(lambda m, args, kwargs: args[0] if args else UNKNOWN) if configured else function
+
+
+def _wrapping(wrapped: Value, m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if args and isinstance(args[0], Function):
+        args[0].wrapped = wrapped
+    return args[0] if args else UNKNOWN
 
 
 def _dataclass(m: Machine, cls: Value = None, **options: Value) -> Value:
@@ -209,7 +216,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
         function, args, tuple(kwargs.items())
     ),
     "functools.reduce": _reduce,
-    "functools.wraps": lambda m, wrapped: unchanged(m),
+    "functools.wraps": lambda m, wrapped: Native(partial(_wrapping, wrapped)),
     "itertools.accumulate": _running,
     "itertools.chain": lambda m, *sources: new_list(
         tuple(item for each in sources for item in items_of(m, each))

@@ -20,7 +20,7 @@ from shaped.analysis import (
     specs,
 )
 from shaped.analysis.machine import Dead, Machine
-from shaped.analysis.paths import Jump, Returned, branch, fork
+from shaped.analysis.paths import Jump, Returned, branch, fork, spelled_out
 from shaped.analysis.values import (
     UNKNOWN,
     Choice,
@@ -131,7 +131,9 @@ def _if(m: Machine, node: ast.If) -> Value:
     test = expressions.test(m, node.test)
     if test and type(test) in (bool, int) and isinstance(node.body[-1], ast.Raise) and len(m.frames) > 1:
         _report_failure(m, node, f"this raises, because {ast.unparse(node.test)}")
-    return conditions.decide(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse))
+    yes, no = partial(run, m, node.body), partial(run, m, node.orelse)
+    has_else = node.orelse and not isinstance(node.orelse[0], ast.If)
+    return conditions.decide(m, test, spelled_out(m, yes), spelled_out(m, no) if has_else else no)
 
 
 def _assert(m: Machine, node: ast.Assert) -> None:

@@ -76,7 +76,7 @@ def _element(tensor: Value) -> Value:
     return (
         DYNAMIC
         if choices <= {*dtypes.INTEGERS}
-        else undecided(Doubt.DATA)
+        else undecided(Doubt.CHANCE)
         if dtype is dtypes.boolean
         else UNKNOWN
     )
@@ -127,8 +127,8 @@ def operate(m: Machine, name: str, args: Sequence[Value], kwargs: dict[str, Valu
         return UNKNOWN
     if name in _METHODS and args:
         return calls.call_native(m, partial(_METHODS[name], m), list(args), kwargs)
-    if name == "tensor":
-        args = [arrays.as_tensor(m.resolve(each)) for each in args]
+    if name == "tensor" and args:
+        args = [arrays.for_rule(m, args[0]), *args[1:]]
     if name.startswith("try_"):
         with m.quiet():
             return apply(m, rule, args, kwargs)

@@ -53,7 +53,14 @@ def mapped(
             m, item, change, other if beside is None else beside.get(key, UNKNOWN), label, depth + 1
         )
 
-    changed = {key: member(key, item) for key, item in members.items()}
+    return with_members(m, tree, member)
+
+
+def with_members(m: Machine, tree: Value, change: Callable[[Value, Value], Value]) -> Value:
+    """A container of the same kind, with what `change` makes of each key and member."""
+    if (members := _members(m, tree)) is None:
+        return UNKNOWN
+    changed = {key: change(key, item) for key, item in members.items()}
     if isinstance(tree, Instance):
         made = Instance(tree.cls)
         made.fields = changed

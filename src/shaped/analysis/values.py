@@ -63,9 +63,10 @@ class External(Unknown):
 
 @dataclass(frozen=True, slots=True)
 class Array(Unknown):
-    """A NumPy array, of which only the shape is known."""
+    """A NumPy array, of which only the shape and the dtype are known."""
 
     shape: Dims = ()
+    dtype: StaticDType = ANY_DTYPE
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,8 @@ class Doubt(Enum):
     """Why a condition is not decided."""
 
     OPTION = "the caller chooses: a flag, or an optional argument"
-    DATA = "it depends on sizes or elements"
+    CHANCE = "it depends on elements, or on a random draw"
+    DATA = "it depends on sizes, or on the course of a run"
     GUESS = "the analysis does not understand it"
 
 
@@ -91,7 +93,8 @@ class Condition:
     """Something that is true on some runs. When it holds, `equation` is zero, `bound` is at most
     zero, and the two `dtypes` are the same.
 
-    `implies` holds what follows from its being false, and from its being true.
+    `implies` holds what follows from its being false, and from its being true. One that `is_named` is
+    the same wherever its test is made.
     """
 
     doubt: Doubt
@@ -99,6 +102,12 @@ class Condition:
     implies: tuple[Assumptions, Assumptions] = ((), ())
     bound: Dim | None = None
     dtypes: tuple[StaticDType, StaticDType] | None = None
+    is_named: bool = False
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether it hides nothing that is known of a shape, as a test of an unknown rank does."""
+        return self.is_named or self.doubt in (Doubt.OPTION, Doubt.CHANCE)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -131,11 +140,13 @@ class Mutable:
 
 
 class ListValue(Mutable):
-    """A list, a range or an iterator. Its one field is `items`."""
+    """A list, a range or an iterator. Its field is `items`, and a deque also has `is_deque`."""
 
 
 class DictValue(Mutable):
-    """Its one field is `entries`: a dict that is never changed in place, or `UNKNOWN`."""
+    """Its field is `entries`: a dict that is never changed in place, a `Run` of values whose keys are not
+    known, or `UNKNOWN`. A `defaultdict` also has its `factory`.
+    """
 
 
 class Cell(Mutable):
@@ -196,6 +207,7 @@ class Function:
     scope: Scope
     defaults: dict[str, Value]
     owner: Class | None = None
+    wrapped: Value = None
 
     @property
     def name(self) -> str:

@@ -111,7 +111,7 @@ class Program:
     def messages(self, index: int) -> list[tuple[bool, str]]:
         """The lines to print for a cell, each with whether it is an error."""
         span, lines = list(self._spans())[index], []
-        own = [each for each in self.report.findings if each.site.line in span]
+        own = [each for each in self.report.messages if each.site.line in span]
         text = "\n" * (span.start - 1) + self._cells[index].code
         for finding in unsuppressed(own, "__main__", text, self._settings):
             place = self.place(finding.site)

@@ -99,7 +99,7 @@ def check(
             reach.setdefault(root.name, set()).add(function.name.partition(".")[0])
     return Checked(
         source,
-        unsuppressed(report.findings, module, source.text, settings),
+        unsuppressed(report.messages, module, source.text, settings),
         report.shapes,
         found,
         {each.path: each.text for each in read},

@@ -34,6 +34,7 @@ CODES: Final = (
     ErrorCode("shape", "Check that tensor shapes fit", "General"),
     ErrorCode("dtype", "Check that tensor dtypes fit", "General"),
     ErrorCode("reshape-order", "Check that a reshape only splits or merges axes", "General"),
+    ErrorCode("unproved", "Check that no lost shape takes an annotation", "General", default_enabled=False),
 )
 
 

@@ -110,7 +110,7 @@ class Reporter:
             errors.set_file_ignored_lines(file.path, file.ignored_lines, options.ignore_errors)
         own, errors.options = errors.options, errors.options if errors.file == file.path else options
         try:
-            for finding in report.findings:
+            for finding in report.messages:
                 self._add(file, finding)
             # The daemon looks for unused comments only in the file that was edited.
             for line in file.ignored_lines if options.warn_unused_ignores else ():
@@ -161,7 +161,7 @@ class Reporter:
         if code == "unused-ignore":
             # The daemon looks for unused comments before it lets the plugin report.
             self._add_findings(file)
-            covered = any(each.site.line <= info.line <= each.site.end_line for each in report.findings)
+            covered = any(each.site.line <= info.line <= each.site.end_line for each in report.messages)
             used = covered and bool(self._errors.used_ignored_lines[path][info.line])
             return used or _ignores_only_shapes(file, info.line)
         if '"object"' in info.message and (info.line, "object") in report.overruled:
@@ -173,6 +173,6 @@ def _ignores_only_shapes(file: MypyFile, line: int) -> bool:
     codes = file.ignored_lines.get(line)
     return (
         bool(codes)
-        and set(codes or ()) <= {"shape", "dtype", "reshape-order"}
+        and set(codes or ()) <= {"shape", "dtype", "reshape-order", "unproved"}
         and line not in file.skipped_lines
     )

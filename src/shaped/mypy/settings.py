@@ -31,7 +31,9 @@ class Settings:
     def reports(self, module: str, text: str, code: str) -> bool:
         """Whether a module's errors of this code are shown, given its `# mypy:` comments too."""
         options = self._for(module, text)
-        return not options.ignore_errors and all(each.code != code for each in options.disabled_error_codes)
+        kind = error_codes[code]
+        is_on = kind.default_enabled or kind in options.enabled_error_codes
+        return is_on and kind not in options.disabled_error_codes and not options.ignore_errors
 
     def is_silent(self, source: Source) -> bool:
         return source.is_installed or self._for(source.module, source.text).ignore_errors
