@@ -13,8 +13,9 @@ from shaped.core.value import AnyTensor
 from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
 
-# A multiply-add in a tiled product costs about this fraction of reading an element in a NumPy pass.
-PRODUCTS_PER_ELEMENT = 64
+# So many multiply-adds count as one element of work. Products are then compiled from below the 460,800 at which
+# OpenBLAS wakes its own threads, which would spin on the cores that ours need long after it has returned.
+PRODUCTS_PER_ELEMENT = 14
 
 # By whether the first operand is transposed, then the second.
 _MATRIX_PRODUCTS: list[list[Callable[[Array, Array], Array]]] = [
