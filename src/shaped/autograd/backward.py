@@ -8,6 +8,7 @@ from shaped.autograd.gradients import Gradients
 from shaped.autograd.graph import ancestry, leading_to
 from shaped.autograd.joint import Joint
 from shaped.autograd.retention import note_walk
+from shaped.autograd.rows import RowGradient
 from shaped.core import ranks
 from shaped.core.conversion import constant
 from shaped.core.escapes import differentiations
@@ -19,6 +20,7 @@ from shaped.core.value import GRADIENT, AnyTensor, Record, Value, wrap
 from shaped.dtypes import f16, gradient_dtype
 from shaped.errors import DTypeError, GradientError, ShapeError
 from shaped.ops.elementwise import cast
+from shaped.ops.indexing import GATHER, takes_few_rows
 from shaped.ops.reduction import sum_to
 from shaped.shapes import requirements
 
@@ -41,13 +43,17 @@ def backward(loss: AnyTensor, *, retain_graph: bool = False) -> Gradients:
         )
     if ranks.replicas is not None:
         return Gradients(ranks.replicas.backward(loss._snapshot(), retain_graph))
-    return Gradients(leaf_gradients(loss._snapshot(), unit_seed(loss), retain_graph))
+    rows: dict[Record, RowGradient] | None = None if differentiations.get() else {}
+    found = leaf_gradients(loss._snapshot(), unit_seed(loss), retain_graph, rows)
+    return Gradients({**found, **rows} if rows else found)
 
 
-def leaf_gradients(loss: AnyTensor, seed: AnyTensor, retain_graph: bool) -> dict[Record, AnyTensor]:
-    """The gradient of every leaf, if that of `loss` is `seed`."""
+def leaf_gradients(
+    loss: AnyTensor, seed: AnyTensor, retain_graph: bool, rows: dict[Record, RowGradient] | None = None
+) -> dict[Record, AnyTensor]:
+    """The gradient of every leaf, if that of `loss` is `seed`. For `rows`, see `propagate`."""
     order = ancestry([loss])
-    found = propagate(order, {loss._record: seed}, None, differentiable=False)
+    found = propagate(order, {loss._record: seed}, None, differentiable=False, rows=rows)
     note_walk(order, retain_graph)
     if running := differentiations.get():
         # An enclosing `grad` must not take these gradients for constants.
@@ -77,10 +83,12 @@ def propagate(
     targets: Collection[Record] | None,
     *,
     differentiable: bool,
+    rows: dict[Record, RowGradient] | None = None,
 ) -> dict[Record, AnyTensor]:
     """Carry the `seeds` of some records of an `ancestry` back to `targets`, or to every leaf.
 
     If `differentiable`, the gradients are recorded in turn. Those of f16 tensors are f32 throughout.
+    Those of leaves that are only used by looking up a few rows go to `rows` instead, if it is given.
     """
     useful = None if targets is None else leading_to(targets, order)
     found: dict[Record, AnyTensor] = {}
@@ -94,6 +102,8 @@ def propagate(
             op, grad = record.op, pending.pop(record, None)
             if op is None or (targets is not None and record in targets):
                 if grad is not None:
+                    if rows and record in rows:
+                        grad = grad + rows.pop(record).dense()
                     found[record] = grad if differentiable else wrap(grad._data, grad._signature)
                 continue
             given = inputs = record.inputs
@@ -103,7 +113,7 @@ def propagate(
                 if not grads:
                     continue
                 parts = op.pull_back_all(needed, grads, inputs)
-            elif grad is None:
+            elif grad is None or (op is GATHER and rows is not None and _kept_as_rows(record, grad, rows)):
                 continue
             else:
                 if out._signature.dtype is f16 and isinstance(op, Rule) and op.widens:
@@ -118,6 +128,15 @@ def propagate(
     finally:
         recording.reset(token)
     return found
+
+
+def _kept_as_rows(lookup: Record, grad: AnyTensor, rows: dict[Record, RowGradient]) -> bool:
+    (table, index), leaf = lookup.inputs, lookup.inputs[0]._record
+    if leaf is None or leaf.op is not None or not takes_few_rows(table.shape, index, *lookup.params):
+        return False
+    own = RowGradient(index, grad.detach(), table.shape)
+    rows[leaf] = rows[leaf].joined(own) if leaf in rows else own
+    return True
 
 
 class _Joints:

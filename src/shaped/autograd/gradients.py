@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
-from shaped.core.modes import recording
+from shaped.autograd.rows import RowGradient
+from shaped.core.modes import recording, tracer
 from shaped.core.value import GRADIENT, AnyTensor, Record, is_tracked, wrap
 from shaped.dtypes import DType, accumulator
 from shaped.errors import GradientError
@@ -33,10 +34,28 @@ class Gradients:
     ([2.0, 4.0], [1.0, 2.0])
     """
 
-    __slots__ = ("_by_leaf",)
+    __slots__ = ("_kept",)
 
-    def __init__(self, by_leaf: dict[Record, AnyTensor] | None = None) -> None:
-        self._by_leaf = by_leaf or {}
+    def __init__(self, by_leaf: Mapping[Record, AnyTensor | RowGradient] | None = None) -> None:
+        self._kept: Any = by_leaf or {}
+
+    @property
+    def _by_leaf(self) -> dict[Record, AnyTensor]:
+        kept: dict[Record, Any] = self._kept
+        return {leaf: self._dense(leaf) for leaf in kept} if RowGradient in map(type, kept.values()) else kept
+
+    def _dense(self, leaf: Record) -> Any:
+        found = self._kept.get(leaf)
+        if type(found) is RowGradient:
+            found = found.dense()
+            if tracer.get() is None:
+                self._kept[leaf] = found
+        return found
+
+    def _rows(self, leaf: AnyTensor) -> RowGradient | None:
+        """The gradient for `leaf`, if it is kept as the rows that were looked up."""
+        found = self._kept.get(leaf._record)
+        return found if type(found) is RowGradient else None
 
     def __getitem__(self, leaf: Tensor[DT, *Dims]) -> Tensor[DT, *Dims]:
         """The gradient for `leaf`: zeros if the loss does not depend on it."""
@@ -53,15 +72,15 @@ class Gradients:
                 f"cannot give the gradient of the result of {record.op.name}: only parameters and tensors "
                 "made with requires_grad=True have one here; use shaped.grad for any other"
             )
-        found = self._by_leaf.get(record)
+        found: AnyTensor | None = self._dense(record)
         return filled(leaf, 0, leaf._signature.shape) if found is None else found
 
     def __contains__(self, leaf: AnyTensor) -> bool:
         """Whether the loss depends on `leaf`."""
-        return leaf._record in self._by_leaf
+        return leaf._record in self._kept
 
     def __len__(self) -> int:
-        return len(self._by_leaf)
+        return len(self._kept)
 
     def __add__(self, other: Gradients) -> Gradients:
         """Both sets accumulated, those of half precision in f32."""
@@ -87,7 +106,7 @@ class Gradients:
 
     def with_values(self, values: Sequence[AnyTensor]) -> Gradients:
         """The same leaves with other gradients, in the order of `values()`."""
-        return type(self)(dict(zip(self._by_leaf, values, strict=True)))
+        return type(self)(dict(zip(self._kept, values, strict=True)))
 
     def map(self, function: Callable[[AnyTensor], AnyTensor]) -> Gradients:
         """Each gradient passed through `function`."""

@@ -8,11 +8,13 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from shaped.core.device import Array
+from shaped.core.device import CPU, Array
 from shaped.core.dispatch import apply
+from shaped.core.modes import tracer
+from shaped.core.native import NATIVE_FROM
 from shaped.core.op import Kernel, Op
 from shaped.core.signature import Signature
-from shaped.core.sizes import unify
+from shaped.core.sizes import same, typical, unify
 from shaped.core.value import AnyTensor
 from shaped.dtypes import accumulator, boolean, i64
 from shaped.ops import views
@@ -20,6 +22,8 @@ from shaped.ops.views import Flags, Inputs, Sizes
 from shaped.shapes.types import TensorType
 
 LARGEST_KEPT = 4096
+# For a narrower row, finding its slot costs as much as storing its gradient.
+NARROWEST_ROW = 8
 
 
 def _bounded(xp: Any, index: Array, size: int, call: str, wraps: bool) -> Array:
@@ -112,6 +116,32 @@ def _scatter_to_values(
     return (gather(last, index, axis) == turns).where(gather(grad, index, axis), 0)
 
 
+def takes_few_rows(shape: Sizes, index: AnyTensor, axis: int) -> bool:
+    """Whether a gather takes whole rows of a large table, and leaves most of them."""
+    if axis or index._signature.device is not CPU or not same(index.size, index.shape[0]):
+        return False
+    rows, width = typical(shape[0]), typical(math.prod(shape[1:]))
+    return 0 < 2 * typical(index.size) <= rows and width >= NARROWEST_ROW and rows * width >= NATIVE_FROM
+
+
+def gathered_gradient(grad: AnyTensor, shape: Sizes, index: AnyTensor, axis: int) -> AnyTensor:
+    """The adjoint of `gather` from a tensor of `shape`."""
+    if tracer.get() is None or not takes_few_rows(shape, index, axis):
+        return scatter(views.filled(grad, 0, shape), index, grad, axis, add=True)
+    # A gather fuses into its users, such as an optimizer's pass over the table, and so is never stored.
+    return summed_by_place(grad, shape[0], index, None)
+
+
+def summed_by_place(values: AnyTensor, count: int, index: AnyTensor, wanted: AnyTensor | None) -> AnyTensor:
+    """For each of `count` places, or for the `wanted` ones, the sum of the rows that `index` sends there."""
+    taken, *width = values.shape
+    # A place's sum is in the slot of the last row that goes there. One more slot stays zero.
+    turns = views.reshape(views.iota(taken, index.device) + 1, index.shape)
+    slots = scatter(views.filled(index, 0, (count, *index.shape[1:])), index, turns, 0, add=False)
+    sums = scatter(views.filled(values, 0, (taken + 1, *width)), gather(slots, index, 0), values, 0, add=True)
+    return gather(sums, slots if wanted is None else gather(slots, wanted, 0), 0)
+
+
 def _each_gather(inputs: Inputs, batched: Flags, axis: int) -> AnyTensor:
     x, index = inputs
     if batched[0]:
@@ -147,12 +177,7 @@ GATHER = Op(
     # NumPy takes whole slices quickly, and single elements slowly.
     work=lambda result, x, index, axis: 0 if index.size == index.shape[axis] else result.size // 4,
     widens=False,
-    derivative=(
-        lambda grad, out, x, index, axis: scatter(
-            views.filled(grad, 0, x.shape), index, grad, axis, add=True
-        ),
-        None,
-    ),
+    derivative=(lambda grad, out, x, index, axis: gathered_gradient(grad, x.shape, index, axis), None),
 )
 SCATTER = Op(
     "scatter",

@@ -40,6 +40,10 @@ class Settings:
         """Whether the update needs "step", the number of updates that a parameter has had."""
         return False
 
+    def rests_without_gradient(self) -> bool:
+        """Whether each element is updated on its own, and stays as it is while its gradient is 0."""
+        return False
+
 
 S = TypeVar("S", bound=Settings)
 

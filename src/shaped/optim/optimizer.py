@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from shaped.autograd.gradients import Gradients
+from shaped.autograd.rows import RowGradient
 from shaped.core.cell import assign_together
 from shaped.core.conversion import constant
 from shaped.core.device import CPU
@@ -31,6 +32,7 @@ from shaped.nn.cells import (
     refined,
 )
 from shaped.nn.state import Stateful
+from shaped.ops.indexing import gather, scatter
 from shaped.ops.views import filled
 from shaped.optim.groups import ParameterGroup, Rate, S, Settings, as_rate, require_non_negative
 from shaped.optim.naming import Names
@@ -119,11 +121,14 @@ class Optimizer(Stateful, ABC, Generic[S]):
             for parameter, state in zip(group.parameters, group.states, strict=True):
                 if parameter in gradients:
                     cells: list[AnyCell] = [parameter, *state.values()]
-                    tensors = map(current, (gradients.unrounded(parameter), *cells))
+                    rows = gradients._rows(parameter)
+                    step: Any = _stepped if rows is None else _stepped_by_rows
+                    gradient = (gradients.unrounded(parameter),) if rows is None else rows[:2]
+                    tensors = map(current, (*gradient, *cells))
                     arguments: Any = (type(self), group.settings, tuple(state), rate, *tensors)
                     # Steps repeat, so one pass of native code pays at any size.
                     native = compiles and parameter._signature.device is CPU
-                    values = native_runner()(_stepped, arguments) if native else _stepped(*arguments)
+                    values = native_runner()(step, arguments) if native else step(*arguments)
                     writes += zip(cells, values, strict=True)
         assign_together(writes)
 
@@ -181,6 +186,24 @@ def _stepped(
     gradient = gradient.to_dtype(weight.dtype)
     state["master"] = weight = kind._updated(weight, gradient, state, rate.to(weight.device), settings)
     return [weight.to_dtype(parameter.dtype), *[state[name] for name in names]]
+
+
+def _stepped_by_rows(
+    kind: type[Optimizer[S]],
+    settings: S,
+    names: tuple[str, ...],
+    rate: AnyTensor,
+    positions: AnyTensor,
+    values: AnyTensor,
+    *held: AnyTensor,
+) -> list[AnyTensor]:
+    """`_stepped`, for the two tensors of a `RowGradient`."""
+    gradient = RowGradient(positions, values, held[0].shape)
+    if not settings.rests_without_gradient():
+        return _stepped(kind, settings, names, rate, gradient.dense(), *held)
+    rows = [gather(each, positions, 0) for each in held]
+    stepped = _stepped(kind, settings, names, rate, gradient.at_positions(), *rows)
+    return [scatter(each, positions, new, 0, add=False) for each, new in zip(held, stepped, strict=True)]
 
 
 @lru_cache(maxsize=1024)

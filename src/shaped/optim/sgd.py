@@ -25,6 +25,9 @@ class SGDSettings(Settings):
     def counts_steps(self) -> bool:
         return bool(self.momentum and self.dampening)
 
+    def rests_without_gradient(self) -> bool:
+        return not self.momentum and not self.weight_decay
+
 
 class SGD(Optimizer[SGDSettings]):
     """`v = momentum * v + (1 - dampening) * g` and `w -= lr * v`, where `g` includes `weight_decay * w`.

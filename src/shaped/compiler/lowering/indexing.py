@@ -23,6 +23,9 @@ def scatter(out: Emitter, node: Node, x: Nest, index: Nest, values: Nest) -> Nes
     axis, add = node.params
     if not values.size:
         return x
+    # Values that come from `x` are read first, so that it can then be updated in place.
+    if x.is_load and any(step.buffer is x.steps[0].buffer for step in values.steps):
+        values = out.in_memory(values)
     target, shape = out.copied(x, node.signature.shape), node.inputs[2].signature.shape
     positions = out.viewed(views.broadcast, index, node.inputs[1].signature.shape, shape)
     # Only writes along `axis` can collide, so it becomes the reduced loops, which run in order.

@@ -23,7 +23,7 @@ from shaped.graph.nodes import Literal, Node
 from shaped.ops import views as ops
 from shaped.ops.chain_rule import CHAIN_DIV, CHAIN_MUL
 from shaped.ops.contraction import CONTRACT
-from shaped.ops.indexing import GATHER, SCATTER
+from shaped.ops.indexing import GATHER, NARROWEST_ROW, SCATTER
 from shaped.ops.reduction import CUMSUM
 
 # A lazy value is copied into each use, so its length bounds the work per op.
@@ -131,7 +131,7 @@ class Lowering:
     def _is_worth_storing(self, node: Node, value: Nest) -> bool:
         if len(value.steps) > LONGEST_LAZY:
             return True
-        if self._users[node] < 2:
+        if self._users[node] < 2 or _repeats_rows(node):
             return False
         loads, points = [step for step in value.steps if step.kind == "load"], value.typical().size
         large = [step for step in loads if value.footprint(step.strides or ()) == points]
@@ -243,6 +243,14 @@ def _keeps_zeros_of(node: Node) -> int | None:
         if isinstance(each, Literal) and not any(each.signature.device.download(each.array).tobytes()):
             return position
     return None
+
+
+def _repeats_rows(node: Node) -> bool:
+    """Whether it spreads a few rows over a table, so that reading them again beats reading the table."""
+    if node.op is not GATHER or node.params[0]:
+        return False
+    source, index, result = (typical(each.signature.size) for each in (*node.inputs, node))
+    return 3 * source <= 2 * result and NARROWEST_ROW * index <= result
 
 
 def _concatenated(node: Node, values: Sequence[Nest | Patches]) -> Patches:
