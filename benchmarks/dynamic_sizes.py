@@ -265,6 +265,7 @@ def penalties(name: str) -> list[float]:
         general(next(stream))
     for _ in range(5):
         special, arrays = training(name, "jit"), next(stream)
+        general(next(stream))  # As in a run, the step before has left the weights in the cache.
         start = time.perf_counter()
         general(arrays)
         first = time.perf_counter() - start

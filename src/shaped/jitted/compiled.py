@@ -98,12 +98,12 @@ class Compiled(Joint):
         return list(zip(count(), signatures, self._marks, strict=False))
 
     def sized(self, values: Sequence[int], measures: Measures | None = None) -> Sized | str:
-        """Or else the guard that the values fail, in words. The sizes that it reports must be `measures`."""
+        """Or else the guard that the values fail, in words; none if the sizes that it reports are not `measures`."""
         found = self._translation(values)
         if isinstance(found, str):
             return found
-        if measures and not measures.agrees_with(found.reported):
-            return "other sizes"
+        if measures and not measures.agrees_with(found.reported[: len(measures.numbers)]):
+            return ""
         sizing = None if self.program.fixed else self.program.sizing(found.inputs)
         return sizing if isinstance(sizing, str) else Sized(values, sizing, found.reported)
 

@@ -81,11 +81,9 @@ class Form:
     def variant(self, arguments: Arguments, measures: Measures) -> Variant | str | None:
         """The variant for a call; or why there is none, unless the call is simply another one."""
         sized = self.symbols.values_in(measures)
-        found = None if sized is None else self._compiled.sized(sized)
+        found = None if sized is None else self._compiled.sized(sized, measures)
         if found is None or isinstance(found, str):
             return found
-        if not measures.agrees_with(found.reported[: len(measures.numbers)]):
-            return None
         instance = self._instances.get(tuple(map(id, arguments.objects)))
         cause = instance and _stale_reason(instance)
         if (
