@@ -184,11 +184,12 @@ class Executable:
             )
             return _array(base + offset, shape, strides, dtype)
 
-        # The kernel may keep its arguments, and these are about to be overwritten.
-        inputs = [
-            array(place, numpy_dtype(x.signature.dtype)).copy()
-            for place, x in zip(part.inputs, node.inputs, strict=True)
-        ]
+        pairs = zip(part.inputs, node.inputs, strict=True)
+        inputs = [array(place, numpy_dtype(x.signature.dtype)) for place, x in pairs]
+        assert node.op is not None
+        if node.op.foreign or node.op.alternatives or isinstance(node.op, Structured):
+            # A user's kernel may keep its arguments, and these are about to be overwritten.
+            inputs = [each.copy() for each in inputs]
         # A loop that could not be compiled here must not try again.
         with setting(compiling, compiling.get() and not isinstance(node.op, Structured)):
             results = run_node(node, inputs)
