@@ -35,9 +35,12 @@ def test_f32_within_4_ulps(name):
     assert worst(name, [spread, edges(np.float32)])[0] <= MOST_ULPS
 
 
-@pytest.mark.parametrize("disabled", ["avx512", "avx512,avx2"])
-def test_each_processors_forms_of_exp_and_erf_are_within_4_ulps(disabled):
-    script = f"import {__name__} as tests\nfor name in 'exp', 'erf': tests.test_f32_within_4_ulps(name)"
+@pytest.mark.parametrize("disabled", ["avx512", "avx512,avx2", "avx,fma"])
+def test_each_processors_forms_are_within_4_ulps(disabled):
+    script = f"""import {__name__} as tests
+for name in {NAMES if "fma" in disabled else ("exp", "erf")}:
+    tests.test_f32_within_4_ulps(name), tests.test_f64_within_4_ulps(name)
+tests.test_exp_gives_the_same_bits_in_every_lane_and_tail(17), tests.test_erf_is_exactly_one_far_out()"""
     subprocess.run(
         [sys.executable, "-c", script], env={**os.environ, "SHAPED_DISABLE_FEATURES": disabled}, check=True
     )

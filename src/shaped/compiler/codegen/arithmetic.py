@@ -219,8 +219,9 @@ _FLOATS: dict[str, Callable[..., Symbol]] = {
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
-    # Not NumPy's: a * b + c with one rounding.
+    # Not NumPy's: a * b + c with one rounding; and with two, on a processor where one would take a call.
     "fma": _intrinsic("fma"),
+    "multiply_add": _intrinsic("fmuladd"),
     **transcendental.FUNCTIONS,
 }
 FUNCTIONS: dict[str, Callable[..., Symbol]] = {

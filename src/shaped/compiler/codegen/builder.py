@@ -124,6 +124,8 @@ class Function:
         self._header = f"define {convention} {result} @{name}"
         self._stack: list[str] = []
         self.lines: list[str] = []
+        # How many of them are in rare blocks.
+        self.rare_lines = 0
         self._block = "entry"
         self._count = 0
 
@@ -365,25 +367,33 @@ class Function:
         self.lines.append(f"ret {result or VOID}")
 
     @contextmanager
-    def when(self, condition: IRValue) -> Iterator[None]:
-        """Run the block only if `condition` holds."""
+    def when(self, condition: IRValue, is_rare: bool = False) -> Iterator[None]:
+        """Run the block only if `condition` holds. A rare block lies aside, and does any spilling itself."""
         inside, after = self._fresh("then"), self._fresh("after")
-        self.lines.append(f"br {condition}, label %{inside}, label %{after}")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
+        self.lines.append(f"br {condition}, label %{inside}, label %{after}{weights}")
+        usual = len(self.lines) - self.rare_lines
         self._enter(inside)
         yield
         self.lines.append(f"br label %{after}")
         self._enter(after)
+        if is_rare:
+            self.rare_lines = len(self.lines) - usual
 
     def unless(self, condition: IRValue, usual: IRValue, exception: Callable[[], IRValue]) -> IRValue:
         """`usual`, unless `condition` holds: only then is `exception` computed."""
         return self.updated(condition, [usual], lambda: [exception()])[0]
 
     def updated(
-        self, condition: IRValue, values: Sequence[IRValue], update: Callable[[], Sequence[IRValue]]
+        self,
+        condition: IRValue,
+        values: Sequence[IRValue],
+        update: Callable[[], Sequence[IRValue]],
+        is_rare: bool = False,
     ) -> list[IRValue]:
         """`values`, or what `update` makes in their place if `condition` holds."""
         before = self._block
-        with self.when(condition):
+        with self.when(condition, is_rare):
             others, source = update(), self._block
         return [
             self._emit(old.type, f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{source}]")

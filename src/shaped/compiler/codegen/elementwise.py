@@ -40,7 +40,7 @@ def emit(
 
 @lru_cache(maxsize=4096)
 def cost(op: Op, params: tuple[Any, ...], inputs: tuple[type[DType], ...], dtype: type[DType]) -> int | None:
-    """How many instructions the op takes, or None if its kernel needs real arrays."""
+    """How many instructions the op usually takes, or None if its kernel needs real arrays."""
     code = IRModule().function("probe", VOID, [])
     lanes = Lanes(code, 1, FUNCTIONS)
     operands = [
@@ -50,4 +50,4 @@ def cost(op: Op, params: tuple[Any, ...], inputs: tuple[type[DType], ...], dtype
         emit(op, params, operands, dtype, lambda _: None)
     except Exception:  # A user's kernel may fail on symbols in any way. It then runs on arrays.
         return None
-    return len(code.lines)
+    return len(code.lines) - code.rare_lines

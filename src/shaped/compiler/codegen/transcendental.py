@@ -4,7 +4,7 @@ Each is within 4 ulps in f32 and f64, subnormals, infinities and NaN included.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -18,6 +18,9 @@ from shaped.ops import error_function
 _LN2_REST = 2.3190468138462996e-17
 _HALF_PI_REST = 6.123233995736766e-17
 
+# The first bits of ln 2: so few that their product with an exponent is exact.
+_LN2_HIGH = {dtype: round(math.log(2) * 2**bits) / 2**bits for dtype, bits in ((F32, 15), (F64, 40))}
+
 # (exp(r) - 1 - r) / r**2 for |r| <= ln(2)/2. The f32 terms interpolate it at Chebyshev nodes.
 _EXP_TERMS = {
     F32: (0.5, 0.16666577025597992, 0.041666554662050534, 0.008363173074513711, 0.001392617611993558),
@@ -27,6 +30,15 @@ _EXP_TERMS = {
 _TABLE_SIZE, _TABLE_TERMS = 32, (1 + (math.log(2) / 64) ** 2 / 8, 0.5)
 # The same for |r| <= h = ln(2)/16, where the second term makes up for the missing fourth power.
 _EIGHTH_TERMS = (1, 0.5 + (math.log(2) / 16) ** 2 / 29, 1 / 6)
+# From here on erf rounds to 1 in f32.
+_ERF_SATURATED = 3.98
+# By the number of pieces up to there: the distance between their centres, and the degree of their polynomials.
+_ERF_PIECES = {_TABLE_SIZE: (33 / 256, 4), 8: (17 / 32, 6)}
+# -log(erfc(x)) / x - 1 for 0 <= x <= 4: a minimax fit, weighted by its effect on erf(x).
+_ERFC_TERMS = (
+    *(0.128379166, 0.636619568, 0.102776304, -0.0191478208, -0.000169511681),
+    *(0.00167568715, -0.000637370569, 0.000118863514, -9.38820813e-06),
+)
 # (2 atanh(s) - 2 s) / s**3 in powers of s**2, for |s| <= 3 - 2 sqrt(2).
 _LOG_TERMS = {dtype: tuple(2 / (2 * n + 3) for n in range(count)) for dtype, count in ((F32, 4), (F64, 10))}
 # (sin(r) - r) / r**3 in powers of r**2, for |r| <= pi/2, to the precision of f32.
@@ -35,10 +47,14 @@ _SINE_TERMS = tuple((-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(6
 _LARGEST_REDUCED_ANGLE = 2.0**24
 
 
+def _multiply_add(*operands: float | Symbol) -> Symbol:
+    return next(each for each in operands if isinstance(each, Symbol)).call("multiply_add", *operands)
+
+
 def _polynomial(x: Symbol, terms: Sequence[float | Symbol]) -> Symbol:
-    total = x.call("fma", terms[-1], x, terms[-2])
+    total = _multiply_add(terms[-1], x, terms[-2])
     for term in reversed(terms[:-2]):
-        total = x.call("fma", total, x, term)
+        total = _multiply_add(total, x, term)
     return total
 
 
@@ -55,17 +71,21 @@ def _at_most(x: Symbol, limit: float) -> Symbol:
     return x.call("where", x > limit, limit, x)
 
 
+def _at_least(x: Symbol, limit: float | Symbol) -> Symbol:
+    return x.call("where", x < limit, limit, x)
+
+
 def _reduced(x: Symbol, steps: int = 1) -> tuple[Symbol, Symbol, Symbol]:
     """`n`, in `steps` to a unit, and a small `r` with `exp(x) = 2**n * exp(r)`; and `n`'s steps as low bits."""
-    rounded = x.call("fma", x, 1 / math.log(2), _rounder(x) / steps)
-    n, high = rounded - _rounder(x) / steps, float(x.dtype.type(math.log(2)))
-    return n, x.call("fma", n, -(math.log(2) - high + _LN2_REST), x.call("fma", n, -high, x)), rounded
+    rounded = _multiply_add(x, 1 / math.log(2), _rounder(x) / steps)
+    n, high = rounded - _rounder(x) / steps, _LN2_HIGH[x.dtype]
+    return n, _multiply_add(n, -(math.log(2) - high + _LN2_REST), _multiply_add(n, -high, x)), rounded
 
 
 def _split_exponential(x: Symbol) -> tuple[Symbol, Symbol]:
     """`n` and `q` with `exp(x) = 2**n * (1 + q)`."""
     n, r, _ = _reduced(x)
-    return n, x.call("fma", r * r, _polynomial(r, _EXP_TERMS[x.dtype]), r)
+    return n, _multiply_add(r * r, _polynomial(r, _EXP_TERMS[x.dtype]), r)
 
 
 def _power_of_two(n: Symbol) -> Symbol:
@@ -78,21 +98,22 @@ def _overflow_point(x: Symbol) -> float:
     return (np.finfo(x.dtype).maxexp + 0.25) * math.log(2)
 
 
-def _has_tables(x: Symbol) -> bool:
-    """With AVX-512, two registers hold 32 entries for f32, and one instruction picks from them."""
-    return x.dtype == F32 and "+avx512f" in x.lanes.code.module.features
+def _table_size(x: Symbol) -> int:
+    """How many entries one instruction picks from: two registers of f32 with AVX-512, and one with AVX2."""
+    features = x.lanes.code.module.features if x.dtype == F32 else ()
+    return _TABLE_SIZE if "+avx512f" in features else 8 if "+avx2" in features else 0
 
 
-def _looked_up(table: Iterable[float], steps: Symbol) -> Symbol:
+def _looked_up(table: Sequence[float], steps: Symbol) -> Symbol:
     """The entries at the low bits of `steps`."""
     code, entries = steps.lanes.code, [constant(Type("float"), float(np.float32(x))) for x in table]
-    low, high = code.pack(entries[:16]), code.pack(entries[16:])
+    low, *high = [code.pack(entries[first : first + 16]) for first in range(0, len(table), 16)]
+    name = "llvm.x86.avx512.vpermi2var.ps.512" if high else "llvm.x86.avx2.permps"
 
     def look_up(bits: IRValue) -> IRValue:
-        positions = code.convert("bitcast", bits, bits.type.of("i32"))
-        return code.call("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, positions, high)
+        return code.call(name, low.type, low, code.convert("bitcast", bits, bits.type.of("i32")), *high)
 
-    return steps.like(code.by_register(16, look_up, steps.value))
+    return steps.like(code.by_register(low.type.width, look_up, steps.value))
 
 
 def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
@@ -107,7 +128,7 @@ def _exp_by_table(x: Symbol, vanishes: Symbol) -> Symbol:
         return code.call("llvm.x86.avx512.mask.scalef.ps.512", a.type, a, b, *masking, usual_rounding)
 
     power = _looked_up([2 ** (j / _TABLE_SIZE) for j in range(_TABLE_SIZE)], steps)
-    fraction = x.call("fma", power * r, _polynomial(r, _TABLE_TERMS), power)
+    fraction = _multiply_add(power * r, _polynomial(r, _TABLE_TERMS), power)
     return x.like(code.by_register(16, scale, fraction.value, n.value, (~vanishes).value))
 
 
@@ -119,60 +140,87 @@ def _power_in_eighths(steps: Symbol) -> Symbol:
     return (steps << 20) + steps.like(code.by_register(8, look_up, steps.value))
 
 
-def exp(x: Symbol) -> Symbol:
-    limits, features, integer = np.finfo(x.dtype), x.lanes.code.module.features, _integer_dtype(x)
-    # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
-    lowest = (limits.minexp - limits.nmant - 1.25) * math.log(2)
-    vanishes, x = x < lowest, _at_most(x, _overflow_point(x))
-    if _has_tables(x):
-        return _exp_by_table(x, vanishes)
-    in_eighths, one = x.dtype == F32 and "+avx2" in features, (limits.maxexp - 1) << limits.nmant
-    _, r, rounded = _reduced(x.call("where", vanishes, lowest, x), 8 if in_eighths else 1)
+def _exp_by_bits(x: Symbol, factor: Symbol | None = None) -> Symbol:
+    """`exp(x) / factor`, which must be a normal number. The factor is a power of 2."""
+    limits, integer = np.finfo(x.dtype), _integer_dtype(x)
+    in_eighths, one = _table_size(x) == 8, (limits.maxexp - 1) << limits.nmant
+    _, r, rounded = _reduced(x, 8 if in_eighths else 1)
     steps = rounded.view(integer)
     bits = _power_in_eighths(steps) if in_eighths else (steps << limits.nmant) + one
-    # The power alone can lie beyond the normal numbers, so a factor of it comes last.
-    factor = x.call("where", x.view(integer) < 0, x.lanes.constant(2.0 ** (-limits.maxexp // 2), x.dtype), 2)
-    power = (bits - (factor.view(integer) - one)).view(x.dtype)
+    power = (bits if factor is None else bits - (factor.view(integer) - one)).view(x.dtype)
     slope = _polynomial(r, _EIGHTH_TERMS if in_eighths else (1, *_EXP_TERMS[x.dtype]))
-    return x.call("fma", power * r, slope, power) * x.call("where", vanishes, 0, factor)
+    return _multiply_add(power * r, slope, power)
+
+
+def exp(x: Symbol) -> Symbol:
+    limits = np.finfo(x.dtype)
+    # Masked scores are -inf. Skipping them avoids underflow, which some CPUs handle a hundred times slower.
+    lowest = (limits.minexp - limits.nmant - 1.25) * math.log(2)
+    if _table_size(x) == _TABLE_SIZE:
+        return _exp_by_table(_at_most(x, _overflow_point(x)), x < lowest)
+
+    def near_the_limits() -> Symbol:
+        """The power alone can lie beyond the normal numbers, so a factor of it comes last."""
+        factor = x.call("where", x < 0, x.lanes.constant(2.0 ** (-limits.maxexp // 2), x.dtype), 2)
+        return _exp_by_bits(_at_most(_at_least(x, lowest), _overflow_point(x)), factor) * factor
+
+    def far_out() -> Symbol:
+        kept, result = (x.call("where", x < lowest, 0, each) for each in (x, usual))
+        exact = partial(x.call, "where", abs(kept) > moderate)
+        return _revised_if(_any_beyond(kept, moderate), result, lambda: exact(near_the_limits(), result))
+
+    # Up to this size, the terms of the result are normal numbers too.
+    moderate = int((-limits.minexp - 16) * math.log(2))
+    usual = _exp_by_bits(_at_least(x, -moderate))
+    return _revised_if(_any_beyond(x, moderate), usual, far_out)
 
 
 def expm1(x: Symbol) -> Symbol:
-    n, q = _split_exponential(x.call("where", x < -64, -64, _at_most(x, _overflow_point(x))))
+    n, q = _split_exponential(_at_least(_at_most(x, _overflow_point(x)), -64))
     # Half of the result is built first: 2**n itself overflows before the result does.
     half = _power_of_two(n - 1)
-    return x.call("where", n == 0, x.call("copysign", q, x), x.call("fma", half, q, half - 0.5) * 2)
+    return x.call("where", n == 0, x.call("copysign", q, x), _multiply_add(half, q, half - 0.5) * 2)
 
 
 def tanh(x: Symbol) -> Symbol:
     n, q = _split_exponential(_at_most(abs(x) * 2, 40))
     scale = _power_of_two(n)
-    grown = x.call("fma", scale, q, scale - 1)
+    grown = _multiply_add(scale, q, scale - 1)
     return x.call("copysign", grown / (grown + 2), x)
 
 
 @cache
-def _erf_terms() -> list[list[float]]:
-    """For each power of `r`, its factors in `erf(j / 8 + r)`, fitted at Chebyshev nodes."""
-    nodes = np.cos((np.arange(6) + 0.5) * math.pi / 6) / 16
+def _erf_terms(count: int) -> list[list[float]]:
+    """For each power of `r`, its factors in `erf(j * spacing + r)`, fitted at Chebyshev nodes."""
+    spacing, degree = _ERF_PIECES[count]
+    nodes = np.cos((np.arange(16) + 0.5) * math.pi / 16) * spacing / 2
     pieces = []
-    for centre in np.arange(_TABLE_SIZE - 1) / 8:
-        rests = nodes if centre else (nodes + 1 / 16) / 2
-        slopes = [(math.erf(centre + r) - math.erf(centre)) / r for r in rests]
-        pieces.append([math.erf(centre), *np.linalg.lstsq(np.vander(rests, 5, True), slopes, None)[0]])
-    # The last piece is exactly 1, as it must be for all larger numbers.
-    return [list(terms) for terms in zip(*pieces, [1, 0, 0, 0, 0, 0], strict=True)]
+    for centre in np.arange(count) * spacing:
+        rests = nodes if centre else (nodes + spacing / 2) / 2
+        # The first piece is fitted for its relative error, and `r` itself will be its constant term.
+        middle, weights = float(np.float32(math.erf(centre))), np.ones_like(rests) if centre else 1 / rests
+        powers = np.vander(rests, degree + 1, True)[:, 1:] * weights[:, None]
+        rises = [math.erf(centre + r) - (middle or r) for r in rests] * weights
+        pieces.append([middle, *np.linalg.lstsq(powers, rises, None)[0]])
+    return [list(terms) for terms in zip(*pieces, strict=True)]
 
 
 def erf(xp: Any, x: Symbol) -> Symbol:
-    """The kernel `error_function.erf`, or a polynomial for each eighth where that needs no `exp`."""
-    if not _has_tables(x):
+    """In f32, a polynomial for each piece where tables are quick, and elsewhere `expm1` of one polynomial."""
+    if x.dtype != F32:
         plain: Symbol = error_function.erf(xp, x)
         return plain
-    size = _at_most(abs(x), (_TABLE_SIZE - 1) / 8)
-    steps = size + _rounder(x) / 8
-    r = size - (steps - _rounder(x) / 8)
-    return x.call("copysign", _polynomial(r, [_looked_up(terms, steps) for terms in _erf_terms()]), x)
+    size = _at_most(abs(x), _ERF_SATURATED)
+    if count := _table_size(x):
+        spacing, _ = _ERF_PIECES[count]
+        steps = _multiply_add(size, 1 / spacing, _rounder(x))
+        r = _multiply_add(steps - _rounder(x), -spacing, size)
+        middle, *factors = [_looked_up(terms, steps) for terms in _erf_terms(count)]
+        start = _at_least(middle, _at_most(size, spacing))
+        return x.call("copysign", _polynomial(r, [start, *factors]), x)
+    n, q = _split_exponential(_multiply_add(-size, _polynomial(size, _ERFC_TERMS), -size))
+    scale = _power_of_two(n)
+    return x.call("copysign", _multiply_add(-scale, q, 1 - scale), x)
 
 
 def log(x: Symbol) -> Symbol:
@@ -186,8 +234,8 @@ def log(x: Symbol) -> Symbol:
     n = x.call("where", subnormal, n - 64, n)
     s = f / (f + 2)
     square = s * s
-    rest = x.call("fma", s, x.call("fma", square, _polynomial(square, _LOG_TERMS[x.dtype]), -f), f)
-    result = x.call("fma", n, math.log(2), rest)
+    rest = _multiply_add(s, _multiply_add(square, _polynomial(square, _LOG_TERMS[x.dtype]), -f), f)
+    result = _multiply_add(n, math.log(2), rest)
     special = x.call("where", x == 0, -math.inf, x.call("where", x < 0, math.nan, x))
     return x.call("where", (x > 0) & (x < math.inf), result, special)
 
@@ -203,12 +251,23 @@ def _library(name: str, *xs: Symbol) -> IRValue:
     return xs[0].lanes.code.intrinsic(name, *[x.value for x in xs])
 
 
+def _any_beyond(x: Symbol, limit: float) -> IRValue:
+    """Whether a lane is NaN, or larger in size than `limit`. Registers are combined before they are compared."""
+    code, bits = x.lanes.code, abs(x).view(_integer_dtype(x)).value
+    while (half := bits.type.width // 2) >= 8 and not bits.type.width % 2:
+        bits = code.intrinsic("smax", *[code.shuffle(bits, range(at, at + half)) for at in (0, half)])
+    return code.any(code.compare("sgt", bits, np.array(limit, x.dtype).view(_integer_dtype(x)).item()))
+
+
+def _revised_if(rare: IRValue, usual: Symbol, revised: Callable[[], Symbol]) -> Symbol:
+    (value,) = usual.lanes.code.updated(rare, [usual.value], lambda: [revised().value], is_rare=True)
+    return usual.like(value)
+
+
 def except_where(rare: Symbol, usual: Symbol, exact: Callable[[], IRValue]) -> Symbol:
     """`usual`, with a slow answer in the rare lanes."""
-    code = usual.lanes.code
-    return usual.like(
-        code.unless(code.any(rare.value), usual.value, lambda: code.select(rare.value, exact(), usual.value))
-    )
+    is_needed = usual.lanes.code.any(rare.value)
+    return _revised_if(is_needed, usual, lambda: usual.call("where", rare, usual.like(exact()), usual))
 
 
 def _sine(name: str, quarter_turns: int) -> Callable[[Symbol], Symbol]:
@@ -216,11 +275,11 @@ def _sine(name: str, quarter_turns: int) -> Callable[[Symbol], Symbol]:
         if x.dtype == F64:
             return x.like(_library(name, x))
         wide = x.astype(F64)
-        shifted = x.call("fma", wide, 1 / math.pi, quarter_turns / 2) + _rounder(wide)
+        shifted = _multiply_add(wide, 1 / math.pi, quarter_turns / 2) + _rounder(wide)
         steps = (shifted - _rounder(wide)) * 2 - quarter_turns
         r = x.call("fma", steps, -_HALF_PI_REST, x.call("fma", steps, -math.pi / 2, wide)).astype(F32)
         square = r * r
-        sine = r * x.call("fma", square, _polynomial(square, _SINE_TERMS), 1)
+        sine = r * _multiply_add(square, _polynomial(square, _SINE_TERMS), 1)
         sine = (sine.view(np.int32) ^ (shifted.view(np.int64).astype(np.int32) << 31)).view(F32)
         return except_where(abs(x) > _LARGEST_REDUCED_ANGLE, sine, partial(_library, name, x))
 
