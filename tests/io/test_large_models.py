@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -144,6 +145,28 @@ def test_a_wrong_index_is_refused(sharded, entry, cause):
     index.write_text(json.dumps({"weight_map": places | {"extra": entry or places["wte.weight"]}}))
     with pytest.raises(sh.FileFormatError, match=cause):
         sh.io.load_safetensors(index)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_floats_are_converted_as_they_are_read(tmp_path, mmap):
+    stored = {
+        "x": sh.normal((600, 1000)),
+        "n": sh.arange(3),
+        "one": sh.tensor(-np.inf),
+        "none": sh.zeros((0,)),
+    }
+    sh.io.save_safetensors(path := tmp_path / "x", stored)
+    for dtype in (sh.bf16, sh.f32, sh.f64):
+        for name, found in sh.io.load_safetensors(path, mmap=mmap, dtype=dtype).items():
+            wanted = stored[name] if name == "n" else stored[name].to_dtype(dtype)
+            assert found.dtype is wanted.dtype and np.array_equal(found.numpy(), wanted.numpy())
+    with pytest.raises(sh.FileFormatError, match="max_bytes"):
+        sh.io.load_safetensors(path, mmap=mmap, dtype=sh.f64, max_bytes=3_000_000)
+    with pytest.raises(TypeError, match="must be a float dtype"):
+        sh.io.load_safetensors(path, dtype=sh.i32)
+    sh.io.save_safetensors(path, {"x": sh.tensor([1.0, 1e6])})
+    with pytest.raises(sh.FileFormatError, match="'x' holds a number that is too large for f16"):
+        sh.io.load_safetensors(path, mmap=mmap, dtype=sh.f16)
 
 
 def test_a_mapped_file_can_be_saved_over(tmp_path):

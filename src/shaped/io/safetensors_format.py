@@ -23,6 +23,9 @@ from shaped.io.reading import reading, require_room
 from shaped.io.shards import shards_of
 from shaped.runtime.cpu.arrays import allocator, row_major
 
+# Elements that are converted at a time.
+BLOCK = 1 << 18
+
 _DTYPES: dict[str, type[DType]] = {
     "BOOL" if dtype.kind == "boolean" else dtype.__name__.upper(): dtype for dtype in ALL
 }
@@ -56,17 +59,22 @@ def save_safetensors(
 
 
 def load_safetensors(
-    path: AnyPath, *, mmap: bool = False, max_bytes: int | None = None
+    path: AnyPath, *, mmap: bool = False, dtype: type[DType] | None = None, max_bytes: int | None = None
 ) -> dict[str, AnyTensor]:
     """Every tensor of a file, of the shards that an index lists, or of a folder with a `model.safetensors`.
 
     With `mmap`, elements are read when they are used, and the file must not be written over in place while its
     tensors live. Otherwise they may take all of the machine's memory, unless `max_bytes` is given.
+    Floats are converted to a `dtype` as they are read, so that they are never in memory in both forms.
     """
+    if dtype is not None and not any(dtype is each for each in ALL if each.kind == "float"):
+        raise TypeError(
+            f"cannot load floats with dtype={dtype!r}: it must be a float dtype, such as shaped.f32"
+        )
     tensors: dict[str, AnyTensor] = {}
     with ExitStack() as stack:
-        shards = [stack.enter_context(_opened(name, keys)) for name, keys in shards_of(path).items()]
-        if max_bytes is not None or not mmap:
+        shards = [stack.enter_context(_opened(name, keys, dtype)) for name, keys in shards_of(path).items()]
+        if max_bytes is not None or not mmap or dtype:
             needed = 0
             for shard in shards:
                 with reading(shard.name, "safetensors"):
@@ -99,32 +107,54 @@ class _Stored(NamedTuple):
     file: BufferedReader
     places: dict[str, tuple[Signature, int]]
     metadata: dict[str, str]
+    floats: type[DType] | None
 
     @property
     def bytes(self) -> int:
-        return sum(_bytes(each) for each, _ in self.places.values())
+        return sum(_bytes(self._loaded(each)) for each, _ in self.places.values())
+
+    def _loaded(self, stored: Signature) -> Signature:
+        return (
+            signature(self.floats, stored.shape) if self.floats and stored.dtype.kind == "float" else stored
+        )
 
     def tensors(self, mapped: bool) -> dict[str, AnyTensor]:
         with reading(self.name, "safetensors"):
-            if not mapped:
-                return {key: from_array(self._read(*place)) for key, place in self.places.items()}
-            whole = MappedFile(self.file.fileno(), 0, access=ACCESS_READ)
+            whole = MappedFile(self.file.fileno(), 0, access=ACCESS_READ) if mapped else None
             return {
-                key: from_array(whole.array(each.shape, numpy_dtype(each.dtype), offset))
+                key: from_array(
+                    whole.array(each.shape, numpy_dtype(each.dtype), offset)
+                    if whole is not None and self._loaded(each).dtype is each.dtype
+                    else self._read(key)
+                )
                 for key, (each, offset) in self.places.items()
             }
 
-    def _read(self, stored: Signature, offset: int) -> NDArray[Any]:
+    def _read(self, key: str) -> NDArray[Any]:
         """Straight into memory that compiled code takes as it is. The library would copy from a map."""
-        array = allocator(stored, row_major(stored.shape))()
+        stored, offset = self.places[key]
+        loaded = self._loaded(stored)
+        array = allocator(loaded, row_major(stored.shape))()
         self.file.seek(offset)
+        if loaded.dtype is stored.dtype:
+            return self._filled(array)
+        for start in range(0, stored.size, BLOCK):
+            block = array.reshape(-1)[start : start + BLOCK]
+            before = self._filled(np.empty(len(block), numpy_dtype(stored.dtype)))
+            with np.errstate(all="ignore"):
+                block[...] = before
+                if np.isinf(block).sum() > np.isinf(before).sum():
+                    raise ValueError(f"{key!r} holds a number that is too large for {loaded.dtype}")
+        return array
+
+    def _filled(self, array: NDArray[Any]) -> NDArray[Any]:
         if self.file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
             raise EOFError
         return array
 
 
 @contextmanager
-def _opened(path: AnyPath, keys: list[str] | None) -> Iterator[_Stored]:
+def _opened(path: AnyPath, keys: list[str] | None, floats: type[DType] | None = None) -> Iterator[_Stored]:
     """The tensors that `keys` names, or all."""
     from safetensors import SafetensorError
 
@@ -145,7 +175,9 @@ def _opened(path: AnyPath, keys: list[str] | None) -> Iterator[_Stored]:
                 offset += _bytes(places[key][0])
             if lacking := [key for key in keys or () if key not in places]:
                 raise ValueError(f"it lacks {lacking[0]!r}, which the index puts in it")
-        yield _Stored(name, file, {key: places[key] for key in keys or places}, dict(header.metadata() or {}))
+        yield _Stored(
+            name, file, {key: places[key] for key in keys or places}, dict(header.metadata() or {}), floats
+        )
 
 
 def _open(name: str) -> Any:
