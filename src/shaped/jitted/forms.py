@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -94,12 +95,15 @@ class Lifetimes:
 
 
 class _Notice:
+    _is_finalizing = staticmethod(sys.is_finalizing)
+
     def __init__(self, references: dict[int, Any], method: weakref.WeakMethod[Any], gone: int) -> None:
         self._references, self._method, self._gone = references, method, gone
 
     def __call__(self, _: object) -> None:
         self._references.pop(self._gone, None)
-        if method := self._method():
+        # At exit, the modules that the method needs may be gone.
+        if not self._is_finalizing() and (method := self._method()):
             method(self._gone)
 
 
