@@ -11,6 +11,7 @@ from shaped.compiler.cpu.slices import Cut
 from shaped.compiler.ir.instructions import Load
 from shaped.compiler.ir.kernels import LoopKernel
 from shaped.compiler.ir.nests import Allocation, Nest, Step
+from shaped.runtime.cpu import executable
 from shaped.runtime.cpu import packed as constants
 
 
@@ -150,6 +151,38 @@ def test_packed_weights_are_shared_follow_training_and_go_with_their_array():
         gc.collect()
         assert [len(constants._copies[key]) for key in constants._copies.keys() - before] == [1]
         train(x)
+
+
+def test_a_large_weight_is_packed_once_for_all_forms_and_functions():
+    layer = sh.nn.Linear(384, 576, bias=False).freeze()
+    weight = layer.weight.numpy().copy()
+
+    def both_passes(x):
+        return layer(x).square().sum().backward()[x]
+
+    forward, backward, gradient = sh.jit(layer), sh.jit(lambda y: y @ layer.weight), sh.jit(both_passes)
+    for rows in (77, 5, 1, 2000):
+        x, y = sh.normal((rows, 384), requires_grad=True), sh.normal((rows, 576))
+        for function in (forward, sh.jit(layer)):
+            np.testing.assert_allclose(function(x.detach()).numpy(), x.numpy() @ weight.T, atol=1e-4)
+        np.testing.assert_allclose(backward(y).numpy(), y.numpy() @ weight, atol=1e-4)
+        np.testing.assert_allclose(gradient(x).numpy(), 2 * x.numpy() @ weight.T @ weight, atol=1e-4)
+        assert [*constants.kept_layouts(layer.weight._array).values()] == [weight.nbytes]
+    del forward, backward, gradient, function
+    gc.collect()
+    assert not constants.kept_layouts(layer.weight._array)
+
+
+def test_a_large_arena_is_kept_for_a_program_that_runs_again(monkeypatch):
+    monkeypatch.setattr(executable, "LARGEST_KEPT_ARENA", 1000)
+    monkeypatch.setattr(executable, "_idle_arenas", idle := [])
+    function, x = sh.jit(lambda x: (x @ x).transpose() @ x), sh.normal((64, 64))
+    for kept in (0, 1, 1):
+        np.testing.assert_allclose(function(x).numpy(), (x.numpy() @ x.numpy()).T @ x.numpy(), atol=1e-3)
+        assert len(idle) == kept
+    del function
+    gc.collect()
+    assert not idle
 
 
 def stages(compiled):

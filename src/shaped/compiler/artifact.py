@@ -4,6 +4,7 @@ Code finds its memory through *slots*: the inputs, the outputs, the arena, the s
 constants, a slot that is 0, and then windows onto one step of a loop.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -16,6 +17,8 @@ CALL_HEADER = LOOP_HEADER = 7
 MOST_ADDRESSES = 256
 # Arrays and temporaries start on a cache line, so that no vector straddles two.
 ALIGNMENT = 64
+# A constant of this many bytes is kept in one packed layout at most.
+LARGE_WEIGHT = 256 << 10
 
 # "input" is given with each call, "constant" seldom changes between calls, and "state" is a cell that the
 # program updates in place. Each thread has its own copy of "scratch".
@@ -65,6 +68,11 @@ class Packing(NamedTuple):
     slot: int
     layout: str
     size: int
+
+
+def is_packed_twice(size: int, copies: Sequence[int]) -> bool:
+    """Whether copies of these sizes repeat a large constant of `size` bytes. Those of its parts do not."""
+    return size >= LARGE_WEIGHT and len(copies) > 1 and sum(copies) > 1.5 * size
 
 
 class Artifact(NamedTuple):

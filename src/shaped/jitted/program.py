@@ -28,6 +28,7 @@ from shaped.graph.resizing import pin_parameters, with_sizes
 from shaped.jitted.dynamic import Renaming
 from shaped.jitted.varying import Sizes
 from shaped.runtime.cpu.arrays import row_major
+from shaped.runtime.cpu.packed import has_other_copy
 from shaped.runtime.interface import Executable, Launch, Layout, Timing, runtime_of
 from shaped.shapes.polynomials import of_atom
 from shaped.transforms.preparation import prepared
@@ -94,11 +95,23 @@ class Program:
             *[Source("constant", strides_of(each)) for each in graph.constants.values()],
         ]
         self._threads = threads.get_num_threads()
-        self.executable: Executable = self._runtime.build(self.graph, self._sources, self._scope)
+        self.executable = self._built([each._array for each in used])
         self._shapes = _shapes_of(self.graph.outputs, self._scope)
         self.fixed = None if self.variables else cast(Sizing, self.sizing(()))
         self._allocators = self.fixed.allocators if self.fixed else []
         self._hold(used)
+
+    def _built(self, state: Sequence[Array]) -> Executable:
+        """A weight that another program keeps in another layout is packed as it is used."""
+        executable = self._runtime.build(self.graph, self._sources, self._scope)
+        bound, sources = [*state, *self.graph.constants.values()], list(self._sources)
+        for position, layouts in executable.packs.items():
+            if has_other_copy(bound[position], layouts):
+                at = len(self.graph.inputs) + position
+                sources[at] = sources[at]._replace(role="input")
+        if sources == self._sources:
+            return executable
+        return self._runtime.build(self.graph, sources, self._scope)
 
     def _hold(self, used: Sequence[Cell]) -> None:
         pairs = zip(used, self.graph.state, strict=False)
@@ -177,7 +190,7 @@ class Program:
                 return None
             self._threads, executable = (
                 threads.get_num_threads(),
-                self._runtime.build(self.graph, self._sources, self._scope),
+                self._built([each.cell._array for each in self.held]),
             )
         # A cell that is only read may need another array, which must not be changed under other readers.
         read, checked = [each for each in self.held if not each.written], []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
@@ -43,8 +43,11 @@ class Executable(Protocol):
         """For these values of the inputs of the graph's scope; or else the guard that they fail, in words."""
 
     @property
-    def packs(self) -> bool:
-        """Whether `bind` keeps copies of constants, which must then never be updated in place."""
+    def packs(self) -> Mapping[int, Mapping[str, int]]:
+        """The copies that `bind` keeps of its arrays, which must then never be updated in place.
+
+        For an array's position, it has the size of the copy in each layout.
+        """
 
     @property
     def actions(self) -> Sequence[Action]: ...

@@ -104,6 +104,8 @@ class Fences:
                 (schedule, "plan_arena", self.plan_arena),
                 (executable.Executable, "layout", self._layout(executable.Executable.layout)),
                 (executable, "LARGEST_KEPT_ARENA", -1),
+                (executable, "_idle_arenas", []),
+                (executable.Executable, "_is_large_again", lambda _: False),
             ]:
                 stack.enter_context(patch.object(module, name, value))
             yield

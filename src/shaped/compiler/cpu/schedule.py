@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from shaped.compiler.artifact import Source
+from shaped.compiler.artifact import Source, is_packed_twice
 from shaped.compiler.cpu import backend
 from shaped.compiler.cpu.grouping import plan_stages
 from shaped.compiler.cpu.machine import host
@@ -99,8 +100,15 @@ class Schedule:
 
 
 def planned(graph: Graph, sources: Sequence[Source], threads: int) -> tuple[Lowered, Schedule]:
+    """A constant that would be kept in two layouts, as for both passes of a gradient, is packed as it is used."""
     lowered = lower(graph, sources, backend)
-    return lowered, Schedule(lowered.actions, threads)
+    schedule, copies = Schedule(lowered.actions, threads), defaultdict(list)
+    for stage, copy in zip(schedule.packings, schedule.packed, strict=True):
+        copies[stage.calls[0].addresses[0].buffer].append(copy.bytes)
+    repeated = [x for x, sizes in copies.items() if x and is_packed_twice(x.typical_bytes, sizes)]
+    for buffer in repeated:
+        buffer.role = "input"
+    return lowered, Schedule(lowered.actions, threads) if repeated else schedule
 
 
 def _buffers(part: Part) -> list[Allocation]:

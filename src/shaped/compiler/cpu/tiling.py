@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import compress, product
 from typing import NamedTuple
 
+from shaped.compiler.artifact import LARGE_WEIGHT
 from shaped.compiler.cpu.costs import Costs
 from shaped.compiler.cpu.loops import anonymous, loop_cycles
 from shaped.compiler.cpu.machine import Machine
@@ -20,6 +21,8 @@ from shaped.compiler.ir.nests import Nest, Sizes, Step
 from shaped.core.sizes import is_dynamic, typical
 
 CANDIDATES = 8
+# The width of a large weight's panels. It is the same for any number of rows, so one packed copy serves all.
+WEIGHT_VECTORS = 2
 
 
 class Side(NamedTuple):
@@ -70,11 +73,21 @@ def best_tiling(kernel: LoopKernel, machine: Machine, shared: Collection[int] | 
     if (step := kernel.product) is None:
         return None
     free = frozenset(step.operands).intersection(constant_loads(kernel) if shared is None else shared)
-    return _best_tiling(anonymous(kernel.nest.typical()), kernel.reduced, free, machine)
+    return _best_tiling(anonymous(kernel.nest.typical()), kernel.reduced, free, _weights(kernel), machine)
+
+
+def _weights(kernel: LoopKernel) -> frozenset[int]:
+    """The loads of large constants."""
+    buffers = {at: kernel.nest.steps[at].buffer for at in constant_loads(kernel)}
+    return frozenset(
+        at for at, x in buffers.items() if x and x.role == "constant" and x.typical_bytes >= LARGE_WEIGHT
+    )
 
 
 @lru_cache(maxsize=1024)
-def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machine) -> Tiling | None:
+def _best_tiling(
+    nest: Nest, reduced: int, free: frozenset[int], weights: frozenset[int], machine: Machine
+) -> Tiling | None:
     kernel = LoopKernel(nest, reduced)
     kept, step = kernel.kept, kernel.product
     if step is None or step.dtype.kind != "float":
@@ -95,7 +108,7 @@ def _best_tiling(nest: Nest, reduced: int, free: frozenset[int], machine: Machin
         )
         for row, column in product(row_loops[::-1], column_loops[::-1]):
             height, width = nest.extents[row], nest.extents[column]
-            cycles, rows, count = best_tiles(height, width, depth, lanes, machine)[0]
+            cycles, rows, count = best_tiles(height, width, depth, lanes, machine, vectors in weights)[0]
             cycles *= results // (height * width)
             cycles *= math.prod(clip.share for clip in clips(nest, kept, (row, column)).values())
             cycles += 0 if vectors in free else _packing_cycles(nest, kept, vectors, column, machine.costs)
@@ -118,7 +131,8 @@ def other_tiles(kernel: LoopKernel, best: Tiling, machine: Machine) -> list[Tili
     nest, kept = kernel.nest.typical(), kernel.kept
     height, width = (nest.extents[side.loops[-1]] for side in (best.rows, best.columns))
     lanes = machine.vector_bytes * 8 // nest.steps[best.rows.step].dtype.bits
-    tiles = best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine)
+    is_weight = best.columns.step in _weights(kernel)
+    tiles = best_tiles(height, width, math.prod(nest.extents[kept:]), lanes, machine, is_weight)
     blocks = math.prod(nest.extents[:kept]) // (height * width)
     return [
         Tiling(
@@ -164,7 +178,7 @@ def _packing_cycles(nest: Nest, kept: int, position: int, column: int, costs: Co
 
 @lru_cache(maxsize=1024)
 def best_tiles(
-    height: int, width: int, depth: int, lanes: int, machine: Machine
+    height: int, width: int, depth: int, lanes: int, machine: Machine, is_weight: bool = False
 ) -> list[tuple[float, int, int]]:
     """Tiles for a block of results, best first, as their cycles, rows and vectors."""
     vectors = -(-width // lanes)
@@ -175,7 +189,10 @@ def best_tiles(
             across * down * tile_cycles(m, n, depth, machine.costs) for (m, across), (n, down) in pieces
         )
 
-    return sorted((cycles(*tile), *tile) for tile in tile_shapes(height, vectors, machine))[:CANDIDATES]
+    tiles = tile_shapes(height, vectors, machine)
+    if is_weight:
+        tiles = [(rows, count) for rows, count in tiles if count == min(vectors, WEIGHT_VECTORS)]
+    return sorted((cycles(*tile), *tile) for tile in tiles)[:CANDIDATES]
 
 
 def tile_shapes(height: int, vectors: int, machine: Machine) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from weakref import finalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ from shaped.graph.structured import Structured
 from shaped.runtime.cpu import pool
 from shaped.runtime.cpu.arrays import aligned_bytes
 from shaped.runtime.cpu.linking import link
-from shaped.runtime.cpu.packed import copies_of
+from shaped.runtime.cpu.packed import packed_copy
 from shaped.runtime.cpu.stored import artifact_for
 from shaped.runtime.interface import Launch, Layout, Timing
 
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from shaped.compiler.ir.kernels import Action
     from shaped.compiler.lowered import Lowered
 
-# A larger arena is allocated for each call, so that one huge call does not hold its memory for ever.
+# A larger arena is kept only for a program that needs one again, so that one huge call does not hold it for ever.
 LARGEST_KEPT_ARENA = 256 << 20
 PROFILE_RUNS = 9
 
@@ -62,7 +63,10 @@ class Executable:
         self._patches = np.array(artifact.patches, np.intp) + artifact.size_count
         self._patch_sources = np.array(artifact.patch_sources, np.intp)
         self._arena_slot = len(graph.inputs) + len(graph.outputs)
-        self.packs = bool(artifact.packings)
+        self.packs: dict[int, dict[str, int]] = {}
+        for _, slot, layout, size in artifact.packings:
+            self.packs.setdefault(slot - self._arena_slot - 1, {})[layout] = size
+        self._large_calls = 0
 
     def layout(self, inputs: Sequence[int]) -> Layout | str:
         artifact, table = self.artifact, self._table
@@ -113,15 +117,14 @@ class Executable:
 
         def launch(layout: Layout, *passed: Array) -> int:
             _, table, size, _ = layout
-            is_kept = size <= LARGEST_KEPT_ARENA
             try:
-                arena = idle.pop() if is_kept else aligned_bytes(size)
+                arena = idle.pop()
             except IndexError:
                 arena = aligned_bytes(size)
             if len(arena) < size:
                 arena = aligned_bytes(size)
             failed = run_all((*passed, arena, table, layout))
-            if is_kept:
+            if size <= LARGEST_KEPT_ARENA or self._is_large_again():
                 idle.append(arena)
             return failed
 
@@ -129,11 +132,15 @@ class Executable:
         vars(launch)["executable"] = self
         return launch if self._formulas else partial(launch, cast(Layout, self.layout(())))
 
+    def _is_large_again(self) -> bool:
+        self._large_calls += 1
+        if self._large_calls == 2:
+            finalize(self, _idle_arenas.clear).atexit = False
+        return self._large_calls > 1
+
     def profile(self, layout: Layout, bound: Sequence[Array], passed: tuple[Array, ...]) -> list[Timing]:
-        bases, passed = (
-            self._bases(bound),
-            (*passed, aligned_bytes(layout.scratch_bytes), layout.table, layout),
-        )
+        bases = self._bases(bound)
+        passed = (*passed, aligned_bytes(layout.scratch_bytes), layout.table, layout)
         launches = [self._part(part, bases) for part in self.artifact.parts]
         seconds = np.zeros((PROFILE_RUNS, len(launches)))
         for run in range(PROFILE_RUNS):
@@ -147,15 +154,17 @@ class Executable:
     def _bases(self, bound: Sequence[Array]) -> list[int]:
         """The address of each slot after the arena's. Constants that no program has packed yet are packed now."""
         bases, first = [array.ctypes.data for array in bound], self._arena_slot + 1
-        packed = []
-        for part, slot, layout, size in self.artifact.packings:
-            copies = copies_of(bound[slot - first])
-            if layout not in copies:
-                copy = aligned_bytes(size)
-                slots = [*bases, *[copy.ctypes.data] * len(self.artifact.packings), 0]
-                self._part(part, slots)((*[copy] * first, self._table))
-                copies.setdefault(layout, copy)
-            packed.append(copies[layout].ctypes.data)
+
+        def pack(part: Part, size: int) -> Array:
+            copy = aligned_bytes(size)
+            slots = [*bases, *[copy.ctypes.data] * len(self.artifact.packings), 0]
+            self._part(part, slots)((*[copy] * first, self._table))
+            return copy
+
+        packed = [
+            packed_copy(bound[slot - first], layout, self, partial(pack, part, size)).ctypes.data
+            for part, slot, layout, size in self.artifact.packings
+        ]
         return [*bases, *packed, 0]
 
     def _part(self, part: Part, bases: Sequence[int]) -> _Run:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from statistics import median
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,7 +51,7 @@ _Part: TypeAlias = _GridCall | Gemm | HostCall
 class Executable:
     """See `shaped.runtime.interface.Executable`."""
 
-    packs = False
+    packs: Mapping[int, Mapping[str, int]] = MappingProxyType({})
 
     def __init__(self, graph: Graph, sources: Sequence[Source], scope: SizeScope) -> None:
         self.actions, views, outputs, _ = lower(graph, sources, backend)
