@@ -77,7 +77,7 @@ def decoded(codes: AnyTensor, scales: AnyTensor, bits: int, width: int) -> AnyTe
 def _input_gradient(
     grad: AnyTensor, out: AnyTensor, x: AnyTensor, codes: AnyTensor, scales: AnyTensor, bits: int
 ) -> AnyTensor:
-    return cast(_transposed_product(grad, codes, scales, bits, x.shape[1]), x.dtype)
+    return _transposed_product(grad, codes, scales, bits, x.shape[1])
 
 
 @fused()
@@ -86,18 +86,18 @@ def _transposed_product(
 ) -> AnyTensor:
     # Unless the scales look new, `jit` keeps the forward pass's decoded weight until here.
     weight = decoded(codes, apply(AGAIN, (scales,)), bits, width)
-    return contract(cast(grad, f32), weight, (0, 1), (1, 2), (0, 2))
+    return contract(grad, cast(weight, grad.dtype), (0, 1), (1, 2), (0, 2))
 
 
 @fused(derivative=(_input_gradient, None, None))
 def product(x: AnyTensor, codes: AnyTensor, scales: AnyTensor, bits: int) -> AnyTensor:
     """`x @ weight.T`, for `x` of `(count, width)`, summed in f32."""
-    (count, width), (rows, groups, size), wide = x.shape, codes.shape, cast(x, f32)
+    (count, width), (rows, groups, size) = x.shape, codes.shape
     if not at_most(count, MOST_FUSED_ROWS):
-        return cast(contract(wide, decoded(codes, scales, bits, width), (0, 2), (1, 2), (0, 1)), x.dtype)
+        return contract(x, cast(decoded(codes, scales, bits, width), x.dtype), (0, 2), (1, 2), (0, 1))
     # A contraction takes its operands from memory. A sum of products decodes them in registers.
     grid, halves = (rows, count, groups, size), 8 // bits
-    wide = views.pad(wide, [(0, groups * size * halves - width)])
+    wide = views.pad(cast(x, f32), [(0, groups * size * halves - width)])
     inputs = views.reshape(wide, (1, count, groups, halves, size)).unbind(3)
     parts = _parts(views.broadcast(codes[:, None], grid), bits)
     first, *others = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from shaped.compiler.ir.instructions import Apply, Load, Number, Reduce, Store
 from shaped.compiler.ir.nests import Step
 from shaped.compiler.memory import ALIGNMENT
 from shaped.core.device import numpy_dtype
-from shaped.dtypes import value_range
+from shaped.core.op import Op
+from shaped.dtypes import f32, value_range
+from shaped.functional.arithmetic import ADD, MUL
 
 # Lanes at most this far apart are read with one wide load and a shuffle.
 NEAR = 2
@@ -187,6 +190,26 @@ def _element(step: Step) -> str:
     return "i8" if step.kind == "position" else memory_type(numpy_dtype(step.dtype))
 
 
+def _is_f32(step: Step, op: Op) -> bool:
+    return isinstance(step.instruction, Apply) and step.instruction.op is op and step.dtype is f32
+
+
+def _factors(point: Point, position: int) -> list[Symbol]:
+    """Those of a sum's term that is a product, which is then rounded once with the addition, as in a matmul.
+
+    So is a product within a factor that adds it to something.
+    """
+
+    def factor(at: int) -> Symbol:
+        step = point.steps[at]
+        for product, other in permutations(step.operands) if _is_f32(step, ADD) else ():
+            if inner := _factors(point, product):
+                return inner[0].call("fma", *inner, point.wide(other, point.width))
+        return point.wide(at, point.width)
+
+    return [*map(factor, point.steps[position].operands)] if _is_f32(point.steps[position], MUL) else []
+
+
 class Reducer:
     """How the reduction at `position` accumulates. A `precise` f32 sum runs in f64."""
 
@@ -211,6 +234,10 @@ class Reducer:
     def _included(self, point: Point, total: IRValue) -> IRValue:
         lanes = point.lanes(total.type.width)
         running = Symbol(lanes, total, self.dtype)
+        if self.function == "add" and self.step.kind == "reduce" and self.dtype == np.float32:
+            factors = _factors(point, self.step.operands[0]) if point.width == lanes.width else []
+            if factors:
+                return running.call("fma", *factors, running).value
         terms = [point.wide(each, point.width) for each in self.step.operands]
         if self.step.in_pairs:
             low, high = ([half(x.view(np.uint32)).view(np.float32) for x in terms] for half in _HALVES)

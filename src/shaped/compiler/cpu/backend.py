@@ -2,6 +2,7 @@
 
 import math
 
+from shaped.compiler.cpu.loops import streamed_weights
 from shaped.compiler.cpu.machine import host
 from shaped.compiler.cpu.tiling import best_tiling, cycles_of
 from shaped.compiler.cpu.winograd.planning import suits_winograd
@@ -36,7 +37,8 @@ def accepts(merged: LoopKernel, first: LoopKernel) -> bool:
     """A merge may cost what a pass over the results would, but must not spoil a product's tiles."""
     before = best_tiling(first, host())
     if before is None:
-        return True
+        # The sums of a weight's rows come one at a time, and what follows is quicker on a register of them.
+        return not (first.reduced and streamed_weights(first, host()))
     results = typical(math.prod(first.nest.extents[: first.kept]))
     after = best_tiling(merged, host())
     return after is not None and after.cycles <= before.cycles * 1.02 + results * (

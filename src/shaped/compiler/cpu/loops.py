@@ -21,6 +21,8 @@ LONG_BODY = 16
 LONGEST_PLAIN_SUM = 512
 # Loops of a few turns around a short body, such as a pooling window, are written out.
 UNROLLED_TURNS, UNROLLED_STEPS = 3, 12
+# Bytes ahead that a sum asks for its weights: a page, at whose end the hardware stops foreseeing.
+STREAM_LEAD = 4096
 
 
 def anonymous(nest: Nest) -> Nest:
@@ -85,6 +87,18 @@ def loop_cycles(kernel: LoopKernel, machine: Machine) -> tuple[float, int]:
     )
 
 
+def streamed_weights(kernel: LoopKernel, machine: Machine) -> list[int]:
+    """The loads of large constants that a reduction runs through in order, as in a matrix times a vector."""
+    loads = {
+        at: step.strides
+        for at, step in enumerate(kernel.nest.steps)
+        if step.buffer and step.buffer.role == "constant" and step.strides and kernel.kept and kernel.reduced
+        if step.buffer.typical_bytes > machine.cache_bytes // 32
+    }
+    along = loop_cycles(kernel, machine)[1] if loads else -1
+    return [at for at, strides in loads.items() if along >= kernel.kept and strides[along] == 1]
+
+
 @dataclass(frozen=True)
 class Loops:
     """A nest as a routine. `along`, the last kept loop or the last of all, runs `width` turns at a time."""
@@ -93,7 +107,7 @@ class Loops:
     kept: int
     along: int
     width: int
-    # Loads whose next slice it asks for while it computes, with the distance to that in bytes.
+    # Loads whose later elements it asks for while it computes, with the distance to those in bytes.
     ahead: tuple[tuple[int, int], ...] = ()
 
     @classmethod
@@ -122,7 +136,8 @@ class Loops:
             if is_dynamic(extent)
             else min(width, extent)
         )
-        return cls(nest.reordered(order), kept, last, width)
+        ahead = tuple([(at, STREAM_LEAD) for at in streamed_weights(kernel, machine)])
+        return cls(nest.reordered(order), kept, last, width, ahead)
 
     def looking_ahead(self, distances: Mapping[int, int]) -> Loops:
         """With a long body, prefetch the loads of `distances` that it reads in order, that many bytes on."""
@@ -132,7 +147,7 @@ class Loops:
         ahead = [
             (at, distances[at]) for at, strides in loads if distances[at] != 0 and strides[self.along] == 1
         ]
-        return replace(self, ahead=tuple(ahead))
+        return replace(self, ahead=tuple(ahead) or self.ahead)
 
     @property
     def accesses(self) -> int:

@@ -104,7 +104,12 @@ def contract(out: Emitter, node: Node, values: Sequence[Nest], backend: Backend)
         nest, kept, innermost = product(copies, in_pairs=True)
     elif wide is not result.dtype and (innermost is None or not backend.multiplies_halves()):
         nest, kept, innermost = product(
-            [converted(x, wide) if innermost is None else out.once(_widened, x) for x in values]
+            [
+                converted(x, wide)
+                if innermost is None and typical(x.size) * REREAD_FROM > typical(nest.size)
+                else out.once(_widened, x)
+                for x in values
+            ]
         )
     return _stored_product(out, converted(nest, result.dtype), kept, innermost)
 
