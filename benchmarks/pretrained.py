@@ -57,11 +57,11 @@ class Shaped:
         import shaped as sh
 
         model = gpt2_generate.load(capacity=len(PROMPT) + NEW_TOKENS)
-        start = gpt2_generate.advance(model, sh.tensor(PROMPT), sh.arange(len(PROMPT)), 0.0)
+        start = gpt2_generate.advance(model, sh.tensor(PROMPT), len(PROMPT), 0.0)
 
         def decode() -> list[int]:
-            state = start
-            return [int((state := gpt2_generate.decode(model, *state, 0.0))[0]) for _ in range(NEW_TOKENS)]
+            token, ends = start, range(len(PROMPT) + 1, model.capacity + 1)
+            return [int(token := gpt2_generate.read_token(model, token, end, 0.0)) for end in ends]
 
         return decode
 

@@ -24,17 +24,18 @@ T = TypeVar("T", bound=int)
 V = TypeVar("V", bound=int)
 
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
-SHORTEST_SPAN = 256
 
 
 def advance(
-    model: SmolLM, caches: list[Cache[L[1]]], tokens: Tensor[i64, T], positions: Tensor[i64, T], span: int
+    model: SmolLM, caches: list[Cache[L[1]]], tokens: Tensor[i64, T], end: int
 ) -> Tensor[f32, L[49152]]:
-    """Read the tokens, and give the logits of the next."""
-    return model.logits(model.read(tokens[None], positions, span, caches)[:, -1][:, None])[0, 0]
+    """Read the last tokens of a text of `end`, and give the logits of the next."""
+    positions = sh.arange(tokens.shape[0]) + (end - tokens.shape[0])
+    return model.logits(model.read(tokens[None], positions, end, caches)[:, -1][:, None])[0, 0]
 
 
-decode = sh.jit(advance)
+# One token is best read by other kernels than many are, so each case is compiled on its own.
+read_token, read_prompt = sh.jit(advance), sh.jit(advance)
 
 
 def sample(logits: Tensor[f32, V], temperature: float, top_p: float) -> int:
@@ -62,21 +63,18 @@ class Conversation:
             raise ValueError(f"the conversation is longer than its {self.capacity} tokens")
         self.tokens += prompt
         for _ in range(min(most, self.capacity - len(self.tokens))):
-            token = sample(self._next_logits(), temperature, top_p)
+            logits, self.read = self.logits_after(self.tokens[self.read :], self.read), len(self.tokens)
+            token = sample(logits, temperature, top_p)
             if token == smollm.END_OF_TURN:
                 return
             self.tokens.append(token)
             yield token
 
-    def _next_logits(self) -> Tensor[f32, L[49152]]:
-        end = len(self.tokens)
-        tokens = sh.tensor(self.tokens[self.read :], i64).checked[Shape[int]]()
-        positions, self.read = sh.arange(tokens.shape[0]) + self.read, end
-        if tokens.shape[0] > 1:  # A prompt is read once, so compiling the model for it would not pay.
-            return advance(self.model, self.caches, tokens, positions, end)
-        # Attention skips most of the empty places, and few spans are compiled.
-        span = min(self.capacity, max(SHORTEST_SPAN, 1 << (end - 1).bit_length()))
-        return decode(self.model, self.caches, tokens, positions, span)
+    def logits_after(self, tokens: list[int], start: int) -> Tensor[f32, L[49152]]:
+        """Read tokens that follow the first `start` in the caches."""
+        given = sh.tensor(tokens, i64).checked[Shape[int]]()
+        step = read_token if len(tokens) == 1 else read_prompt
+        return step(self.model, self.caches, given, start + len(tokens))
 
 
 def turn(message: str, is_first: bool) -> str:

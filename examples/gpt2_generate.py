@@ -2,8 +2,8 @@
 
     python examples/gpt2_generate.py "The best way to learn a language is"
 
-Keys and values are kept in caches of a fixed size, and the position is a tensor, so every decoding step
-has the same shapes and is compiled once.
+Keys and values are kept in caches. The text's length is an int argument of the compiled step, so a token costs
+what the caches hold, and one compiled form serves every length.
 """
 
 import argparse
@@ -36,14 +36,14 @@ class Attention(nn.Module):
         self.keys = nn.Buffer(sh.zeros((12, capacity, 64)), persistent=False)
         self.values = nn.Buffer(sh.zeros((12, capacity, 64)), persistent=False)
 
-    def __call__(self, x: Hidden[T], positions: Tensor[i64, T]) -> Hidden[T]:
+    def __call__(self, x: Hidden[T], positions: Tensor[i64, T], end: int) -> Hidden[T]:
         time = x.shape[0]
         query, key, value = self.c_attn(x).reshape_like((time, 3, 12, 64)).permute(1, 2, 0, 3).unbind()
         places = positions[None, :, None].broadcast_like(key.shape)
         self.keys.assign(self.keys.scatter(1, places, key))
         self.values.assign(self.values.scatter(1, places, value))
-        visible = sh.arange(self.keys.shape[1])[None, :] <= positions[:, None]
-        mixed = sh.scaled_dot_product_attention(query, self.keys, self.values, visible)
+        visible = sh.arange(end)[None, :] <= positions[:, None]
+        mixed = sh.scaled_dot_product_attention(query, self.keys[:, :end], self.values[:, :end], visible)
         return self.c_proj(mixed.transpose(0, 1).reshape_like((time, 768)))
 
 
@@ -63,8 +63,8 @@ class Block(nn.Module):
         self.ln_2 = nn.LayerNorm(768)
         self.mlp = FeedForward()
 
-    def __call__(self, x: Hidden[T], positions: Tensor[i64, T]) -> Hidden[T]:
-        attended = x + self.attn(self.ln_1(x), positions)
+    def __call__(self, x: Hidden[T], positions: Tensor[i64, T], end: int) -> Hidden[T]:
+        attended = x + self.attn(self.ln_1(x), positions, end)
         return attended + self.mlp(self.ln_2(attended))
 
 
@@ -78,11 +78,12 @@ class GPT2(nn.Module):
         self.h = [Block(capacity) for _ in range(depth)]
         self.ln_f = nn.LayerNorm(768)
 
-    def __call__(self, tokens: Tensor[i64, T], positions: Tensor[i64, T]) -> Hidden[T]:
-        """Read `tokens` at `positions`. Every earlier position must have been read already."""
+    def __call__(self, tokens: Tensor[i64, T], end: int) -> Hidden[T]:
+        """Read the last `tokens` of a text of `end`. The earlier ones must have been read already."""
+        positions = sh.arange(tokens.shape[0]) + (end - tokens.shape[0])
         x = self.wte(tokens) + self.wpe(positions)
         for block in self.h:
-            x = block(x, positions)
+            x = block(x, positions, end)
         return self.ln_f(x)
 
     def logits(self, hidden: Hidden[T]) -> Tensor[f32, T, L[50257]]:
@@ -111,16 +112,14 @@ def load_tokenizer(name: str = MODEL) -> Tokenizer:
     return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
 
 
-def advance(
-    model: GPT2, tokens: Tensor[i64, T], positions: Tensor[i64, T], temperature: float
-) -> tuple[Tensor[i64, L[1]], Tensor[i64, L[1]]]:
-    """The next token and its position. At temperature 0 it is the likeliest."""
-    logits = model.logits(model(tokens, positions)[-1][None])
-    token = sh.categorical(logits / temperature) if temperature else logits.argmax(axis=-1)
-    return token, positions[-1][None] + 1
+def advance(model: GPT2, tokens: Tensor[i64, T], end: int, temperature: float) -> Tensor[i64, L[1]]:
+    """The next token. At temperature 0 it is the likeliest."""
+    logits = model.logits(model(tokens, end)[-1][None])
+    return sh.categorical(logits / temperature) if temperature else logits.argmax(axis=-1)
 
 
-decode = sh.jit(advance)
+# One token is best read by other kernels than many are, so each case is compiled on its own.
+read_token, read_prompt = sh.jit(advance), sh.jit(advance)
 
 
 def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float = 0.0) -> Iterator[int]:
@@ -128,10 +127,10 @@ def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float 
     if not 0 < len(prompt) <= model.capacity - count:
         raise ValueError(f"cannot add {count} tokens to {len(prompt)}: the model holds {model.capacity}")
     tokens = sh.tensor(list(prompt), i64).checked[Shape[int]]()
-    token, position = decode(model, tokens, sh.arange(len(prompt)), temperature)
+    token = read_prompt(model, tokens, len(prompt), temperature)
     for made in range(count):
         if made:
-            token, position = decode(model, token, position, temperature)
+            token = read_token(model, token, len(prompt) + made, temperature)
         yield int(token)
 
 

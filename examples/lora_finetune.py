@@ -7,7 +7,7 @@ Only the adapters on the queries and values train, and only they are saved.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -61,10 +61,8 @@ def loss_of(model: SmolLM, windows: Tensor[i64, B, T]) -> Tensor[f32]:
     return sh.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
 
-def train(
-    model: SmolLM, tokens: Tensor[i64, N], steps: int, batch_size: int, length: int, lr: float
-) -> Iterator[float]:
-    """The loss of each step, on windows of `length` tokens from random places."""
+def training_step(model: SmolLM, lr: float) -> Callable[[Tensor[i64, int, int]], Tensor[f32]]:
+    """A function that updates the adapters from a batch of any size and length, and gives its loss."""
     optimizer = optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=lr)
 
     @sh.jit
@@ -73,6 +71,14 @@ def train(
         optimizer.step(loss.backward())
         return loss
 
+    return step
+
+
+def train(
+    model: SmolLM, tokens: Tensor[i64, N], steps: int, batch_size: int, length: int, lr: float
+) -> Iterator[float]:
+    """The loss of each step, on windows of `length` tokens from random places."""
+    step = training_step(model, lr)
     for _ in range(steps):
         starts = sh.randint(0, tokens.shape[0] - length + 1, (batch_size, 1))
         yield step(tokens[starts + sh.arange(length)[None, :]]).item()

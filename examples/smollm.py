@@ -139,8 +139,8 @@ def load(bits: Bits = 32, name: str = MODEL) -> SmolLM:
     )
     if bits == 8 or bits == 4:
         nn.quantize(model, bits)
-    for module in model.modules() if bits == 16 else [model]:
-        if isinstance(module, nn.RMSNorm) or bits != 16:
+    for module in model.modules():
+        if isinstance(module, nn.RMSNorm) or bits == 32:
             module.to_dtype(f32)
     return model.freeze()
 

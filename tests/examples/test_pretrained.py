@@ -30,11 +30,11 @@ def gpt2():
 def test_gpt2_logits_through_the_cache(gpt2, mode):
     model, theirs, prompt = gpt2
     wanted = theirs(torch.tensor([prompt])).logits[0]
-    logits = mode(lambda tokens, positions: model.logits(model(tokens, positions)))
-    tokens, positions = sh.tensor(prompt), sh.arange(len(prompt))
-    assert_agrees(model.logits(model(tokens[:4], positions[:4])), wanted[:4])
+    logits = mode(lambda tokens, end: model.logits(model(tokens, end)))
+    tokens = sh.tensor(prompt)
+    assert_agrees(model.logits(model(tokens[:4], 4)), wanted[:4])
     for at in range(4, len(prompt)):
-        assert_agrees(logits(tokens[at : at + 1], positions[at : at + 1]), wanted[at : at + 1])
+        assert_agrees(logits(tokens[at : at + 1], at + 1), wanted[at : at + 1])
 
 
 def test_gpt2_greedy_tokens_under_jit(gpt2):
@@ -45,7 +45,8 @@ def test_gpt2_greedy_tokens_under_jit(gpt2):
     for _ in range(2):  # what the first text left in the cache must not matter
         assert list(gpt2_generate.generate(model, prompt, 20)) == wanted
         list(gpt2_generate.generate(model, [13], 3))
-    assert gpt2_generate.decode.explain().count("new arguments") == 1
+    # One form for the first length, and one for all others.
+    assert len(gpt2_generate.read_token.explain().partition("Compiled for:\n")[2].splitlines()) == 2
     with pytest.raises(ValueError, match="holds 32"):
         list(gpt2_generate.generate(model, prompt, 32))
 
