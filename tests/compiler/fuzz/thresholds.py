@@ -28,7 +28,7 @@ def everything_large():
             (primitives, "REUSED_FROM", 1),
             (planning, "FEWEST_CHANNELS", {2: 2}),
             (planning, "LEAST_GAIN", 0),
-            (reductions, "FEWEST_PAIRED", 2),
+            (reductions, "FEWEST_PAIRED", 3),  # One pair would leave nothing to sum.
         ]:
             stack.enter_context(patch.object(module, name, value))
         yield
