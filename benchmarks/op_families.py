@@ -1,9 +1,10 @@
 """Times each family of ops beside PyTorch: small and large, eager and compiled.
 
-    python benchmarks/op_families.py [--threads N] [--backward] [--only WORD ...]
+    python benchmarks/op_families.py [--threads N] [--backward] [--small] [--only WORD ...]
 
 Each library runs in a process of its own, because two spinning thread pools stall each other.
-A ratio is our time over that of eager PyTorch: below 1 is faster.
+A ratio is our time over that of eager PyTorch: below 1 is faster. The `numpy` column is eager code under
+`no_compile`, which is how a small op runs until it has been called some hundreds of times and LLVM is loaded.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import numpy as np
 
 ROUND_SECONDS = 0.01
 ROUNDS, TURNS = 3, 3
+WARM_UP_CALLS = 300
 
 
 class Case(NamedTuple):
@@ -209,6 +211,10 @@ def cases(sh: Any) -> Iterator[Case]:
 def seconds(function: Callable[..., Any], inputs: list[Any]) -> float:
     """The time of one call, in the best of several rounds."""
     function(*inputs)
+    warm = time.perf_counter() + 3 * ROUND_SECONDS
+    for _ in range(WARM_UP_CALLS):
+        if time.perf_counter() < warm:
+            function(*inputs)
     best, count = float("inf"), 1
     for _ in range(ROUNDS + 1):
         start = time.perf_counter()
@@ -219,11 +225,12 @@ def seconds(function: Callable[..., Any], inputs: list[Any]) -> float:
     return best
 
 
-def time_shaped(chosen: Callable[[Case], bool], threads: int, backward: bool) -> Iterator[list[float]]:
+def time_shaped(
+    chosen: Callable[[Case], bool], sizes: list[dict[str, Any]], threads: int, backward: bool
+) -> Iterator[list[float]]:
     import shaped as sh
 
     sh.set_num_threads(threads)
-    sizes = [arrays(False), arrays(True)]
     for case in filter(chosen, cases(sh)):
 
         def with_gradients(*inputs: Any, case: Case = case) -> Any:
@@ -235,14 +242,21 @@ def time_shaped(chosen: Callable[[Case], bool], threads: int, backward: bool) ->
         tensors = [
             [sh.tensor(a, requires_grad=backward and a.dtype.kind == "f") for a in each] for each in given
         ]
-        yield [seconds(way, inputs) for inputs in tensors for way in (function, sh.jit(function))]
+        times = []
+        for inputs in tensors:
+            compiled = seconds(sh.jit(function), inputs)
+            with sh.no_compile():
+                plain = seconds(function, inputs)
+            times += [plain, seconds(function, inputs), compiled]
+        yield times
 
 
-def time_torch(chosen: Callable[[Case], bool], threads: int, backward: bool) -> Iterator[list[float]]:
+def time_torch(
+    chosen: Callable[[Case], bool], sizes: list[dict[str, Any]], threads: int, backward: bool
+) -> Iterator[list[float]]:
     import torch
 
     torch.set_num_threads(threads)
-    sizes = [arrays(False), arrays(True)]
     for case in filter(chosen, cases(None)):
         forward = partial(case.theirs, torch) if case.theirs else case.ours
 
@@ -262,6 +276,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--threads", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--backward", action="store_true", help="also take the gradient of sum(out * out)")
+    parser.add_argument("--small", action="store_true", help="leave out the large tensors")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="families or ops to time")
     parser.add_argument("--worker", choices=["shaped", "torch"], help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -269,9 +284,11 @@ def main() -> None:
     def chosen(case: Case) -> bool:
         return not options.only or not {case.family, case.name, *case.name.split()}.isdisjoint(options.only)
 
+    sizes = ["small"] if options.small else ["small", "large"]
     if options.worker:
+        data = [arrays(each == "large") for each in sizes]
         timer = time_shaped if options.worker == "shaped" else time_torch
-        print(json.dumps(list(timer(chosen, options.threads, options.backward))))
+        print(json.dumps(list(timer(chosen, data, options.threads, options.backward))))
         return
     environment = os.environ | dict.fromkeys(
         ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(options.threads)
@@ -282,11 +299,12 @@ def main() -> None:
         for worker in ("shaped", "torch") * TURNS
     ]
     ours, theirs = np.min(runs[::2], 0), np.min(runs[1::2], 0)
-    print(f"{'':34}{'small':^27}{'large':^27}\n{'':34}" + f"{'torch us':>11}{'eager':>8}{'jit':>8}" * 2)
+    print(" " * 34 + "".join(f"{each:^35}" for each in sizes))
+    print(" " * 34 + f"{'torch us':>11}{'numpy':>8}{'eager':>8}{'jit':>8}" * len(sizes))
     for case, times, baselines in zip(filter(chosen, cases(None)), ours, theirs, strict=True):
         cells = (
-            f"{base * 1e6:11.1f}{eager / base:8.2f}{compiled / base:8.2f}"
-            for base, eager, compiled in zip(baselines, times[::2], times[1::2], strict=True)
+            f"{base * 1e6:11.1f}" + "".join(f"{each / base:8.2f}" for each in ways)
+            for base, ways in zip(baselines, times.reshape(-1, 3), strict=True)
         )
         print(f"{case.family:12}{case.name:22}" + "".join(cells))
 

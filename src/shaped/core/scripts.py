@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shaped.core.device import Array
@@ -61,5 +62,8 @@ class Script:
             self._left = TABULATED_AFTER
             _kernels_run += TABULATED_AFTER * len(self.calls)
             if _kernels_run >= LOADS_AFTER or "llvmlite.binding" in sys.modules:
-                self._on_change(tabulator()(self, arrays))
+                self._on_change(self.run)
+                # A small op needs no native code, so it must not fail for want of that.
+                with suppress(Exception):
+                    self._on_change(tabulator()(self, arrays))
         return result

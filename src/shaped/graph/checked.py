@@ -57,8 +57,8 @@ def replayed(function: F) -> F:
             if replay.kernel:
                 if (result := replay.run(tensors)) is not None:
                     return result
-            elif replay.calls_left > 0:
-                replay.count(partial(_with_tensors, function, args, kwargs), tensors)
+            elif replay.is_due(tensors):
+                replay.trace(partial(_with_tensors, function, args, kwargs), tensors)
         return function(*args, **kwargs)
 
     return cast(F, call)

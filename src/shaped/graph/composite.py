@@ -138,8 +138,8 @@ def fused(*, derivative: Derivative | None = None, work: Callable[..., int] = _e
                 if len(replays) >= REPLAYS_PER_FUNCTION:
                     replays.clear()
                 replays[key] = Replay()
-            elif replay.calls_left > 0:
-                replay.count(marked(args).body, tensors)
+            elif replay.is_due(tensors):
+                replay.trace(marked(args).body, tensors)
             return result
 
         def run_with_derivative(*args: Any) -> Any:

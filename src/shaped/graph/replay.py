@@ -39,10 +39,10 @@ class NotReplayable(Exception):
 class Replay:
     """The calls of a function with the same signatures and parameters. It has a `kernel` once they are traced."""
 
-    __slots__ = ("_cells", "_footprint", "_plain", "_result", "_signature", "calls_left", "kernel")
+    __slots__ = ("_calls_left", "_cells", "_footprint", "_plain", "_result", "_signature", "kernel")
 
     def __init__(self) -> None:
-        self.calls_left = TRACED_AFTER
+        self._calls_left = TRACED_AFTER
         self.kernel: Kernel | None = None
 
     def run(self, tensors: Sequence[Value]) -> Any:
@@ -60,14 +60,18 @@ class Replay:
         with Claiming(self._footprint):
             return self._result(quiet.copy().run(kernel, *arrays, *[cell._array for cell in self._cells]))
 
-    def count(self, function: Callable[..., Any], tensors: Sequence[Value]) -> None:
-        """Note a call that has run as written, and that `function` repeats for other tensors."""
-        if not (recording.get() and any(each._record for each in tensors)):
-            self.calls_left -= 1
-            if not self.calls_left:
-                # Whatever stops a trace, such as a shape that depends on the data, leaves the call as it is.
-                with suppress(Exception):
-                    self._trace(function, tensors)
+    def is_due(self, tensors: Sequence[Value]) -> bool:
+        """Count a call that runs as written, and say whether it is the one to trace."""
+        for each in tensors:
+            if each._record is not None and recording.get():
+                return False
+        self._calls_left -= 1
+        return not self._calls_left
+
+    def trace(self, function: Callable[..., Any], tensors: Sequence[Value]) -> None:
+        """Whatever stops it, such as a shape that depends on the data, leaves the calls as they are."""
+        with suppress(Exception):
+            self._trace(function, tensors)
 
     def _trace(self, function: Callable[..., Any], tensors: Sequence[Value]) -> None:
         trace = Faithful()
@@ -77,22 +81,27 @@ class Replay:
             results: list[Any] = [result] if isinstance(result, Value) else list(result)
             graph = trace.graph(inputs, [*map(trace.node, results)])
         # An argument that is given back keeps its place in the autograd graph, and a cell's array must be lent.
-        if not results or any(x._record for x in results) or {*inputs, *graph.state} & {*graph.outputs}:
+        if any(x._record for x in results) or {*inputs, *graph.state} & {*graph.outputs}:
             raise NotReplayable
         self._cells = [cell for cell, _ in trace.reads.values()]
         written = [trace.reads[key][0] for key in trace.writes]
         self._footprint = Footprint(frozenset(map(id, self._cells)), frozenset(map(id, written)))
-        signatures, count = [each._signature for each in results], len(results)
-        kind: Any = type(result)
-        pack = (lambda x: x[0]) if isinstance(result, Value) else getattr(kind, "_make", kind)
+        signatures, kind = [each._signature for each in results], type(result)
+        # It gives one tensor, or else several and uses no cell.
+        is_known = isinstance(result, Value) or (
+            isinstance(result, tuple) and len(result) > 1 and not self._cells
+        )
+        if not is_known or (self._cells and not written):
+            raise NotReplayable
 
-        def assembled(arrays: Any) -> Any:
-            arrays = arrays if count + len(written) > 1 else [arrays]
-            for cell, array in zip(written, arrays[count:], strict=True):
-                cell._hold(array)
-            return pack([*map(wrap, arrays, signatures)])
+        def stored(arrays: list[Array]) -> Any:
+            for cell in reversed(written):
+                cell._hold(arrays.pop())
+            return wrap(arrays[0], signatures[0])
 
-        self._result = assembled
+        self._result = (
+            stored if written else lambda arrays: tuple.__new__(kind, map(wrap, arrays, signatures))
+        )
         self._signature = signatures[0] if isinstance(result, Value) and not self._cells else None
         script = _script(graph, partial(setattr, self, "kernel"))
         self._plain = script.run

@@ -13,7 +13,7 @@ from shaped.autograd.rows import RowGradient
 from shaped.core.cell import assign_together
 from shaped.core.conversion import constant
 from shaped.core.device import CPU
-from shaped.core.modes import compiling, tracer, untraced
+from shaped.core.modes import compiling, recording, setting, tracer, untraced
 from shaped.core.native import native_runner
 from shaped.core.signature import Signature, signature
 from shaped.core.value import AnyTensor, Value
@@ -116,20 +116,22 @@ class Optimizer(Stateful, ABC, Generic[S]):
     def _update(self, gradients: Gradients) -> None:
         writes: list[Write] = []
         compiles = tracer.get() is None and compiling.get()
-        for group in self.param_groups:
-            rate = current(group.rate.now)
-            for parameter, state in zip(group.parameters, group.states, strict=True):
-                if parameter in gradients:
-                    cells: list[AnyCell] = [parameter, *state.values()]
-                    rows = gradients._rows(parameter)
-                    step: Any = _stepped if rows is None else _stepped_by_rows
-                    gradient = (gradients.unrounded(parameter),) if rows is None else rows[:2]
-                    tensors = map(current, (*gradient, *cells))
-                    arguments: Any = (type(self), group.settings, tuple(state), rate, *tensors)
-                    # Steps repeat, so one pass of native code pays at any size.
-                    native = compiles and parameter._signature.device is CPU
-                    values = native_runner()(step, arguments) if native else step(*arguments)
-                    writes += zip(cells, values, strict=True)
+        with setting(recording, False):
+            for group in self.param_groups:
+                rate = current(group.rate.now)
+                for parameter, state in zip(group.parameters, group.states, strict=True):
+                    if parameter in gradients:
+                        cells: list[AnyCell] = [parameter, *state.values()]
+                        rows = gradients._rows(parameter)
+                        step: Any = _stepped if rows is None else _stepped_by_rows
+                        gradient = (gradients.unrounded(parameter),) if rows is None else rows[:2]
+                        rule = (type(self), group.settings, tuple(state), rate)
+                        # Steps repeat, so one pass of native code pays at any size.
+                        if compiles and parameter._signature.device is CPU:
+                            values = native_runner()(step, (*rule, *gradient, *cells))
+                        else:
+                            values = step(*rule, *map(current, (*gradient, *cells)))
+                        writes += zip(cells, values, strict=True)
         assign_together(writes)
 
     @classmethod

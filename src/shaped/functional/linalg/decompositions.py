@@ -62,17 +62,19 @@ def _decomposition(
     def rule(a: Signature, *params: Any) -> TensorType:
         return TensorType(a.dtype, (*a.shape[:-2], sum(map(math.prod, shapes(*a.shape[-2:], *params)))))
 
-    def kernel(a: Array, *params: Any) -> Array:
-        def joined(function: Callable[..., Sequence[Array]], a: Array) -> Array:
-            rank = a.ndim - 2
-            parts = [x.reshape(*x.shape[:rank], math.prod(x.shape[rank:])) for x in function(a, *params)]
-            return np.concatenate(parts, -1)
+    fault = f"cannot call {name}: it does not converge for the matrix{{}}"
 
-        if name != "qr" and not (is_finite := np.isfinite(a).all((-2, -1))).all():
-            place = tuple(np.argwhere(~is_finite)[0])
+    def joined(function: Callable[..., Sequence[Array]], params: Any, a: Array) -> Array:
+        rank, parts = a.ndim - 2, function(a, *params)
+        if not rank:
+            return np.concatenate(parts, None)
+        return np.concatenate([x.reshape(*x.shape[:rank], math.prod(x.shape[rank:])) for x in parts], -1)
+
+    def kernel(a: Array, *params: Any) -> Array:
+        if name != "qr" and np.count_nonzero(is_finite := np.isfinite(a)) < a.size:
+            place = tuple(np.argwhere(~is_finite)[0, :-2])
             raise LinAlgError(located(f"cannot call {name}: the matrix{{}} is not finite", place))
-        fault = f"cannot call {name}: it does not converge for the matrix{{}}"
-        return each_matrix(partial(joined, batched), partial(joined, single), fault, a)
+        return each_matrix(partial(joined, batched, params), partial(joined, single, params), fault, a)
 
     def apart(whole: AnyTensor, a: AnyTensor, *params: Any) -> list[AnyTensor]:
         own = shapes(*a.shape[-2:], *params)

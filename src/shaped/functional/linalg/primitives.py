@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,12 +48,12 @@ def each_matrix(
     batched: Callable[..., Array], single: Callable[..., Array], fault: str, *arrays: Array
 ) -> Array:
     """A function of matrices, over a batch. If NumPy's `batched` form fails, `single` finds out where."""
-    batch = arrays[0].shape[:-2]
     if max(arrays[0].shape[-2:]) <= LARGEST_BATCHED or not all(each.size for each in arrays):
-        with suppress(np.linalg.LinAlgError):
+        try:
             return batched(*arrays)
-        single = batched
-    results = []
+        except np.linalg.LinAlgError:
+            single = batched
+    batch, results = arrays[0].shape[:-2], []
     for position in np.ndindex(batch):
         try:
             results.append(single(*[each[position] for each in arrays]))

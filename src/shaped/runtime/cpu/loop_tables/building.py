@@ -26,7 +26,8 @@ def tabulated(script: Script, examples: Sequence[Array]) -> Kernel:
             return script.run
         slots.append(_result(table, call, operands, expected))
     results = [slots[number] for number in script.results]
-    if not all(map(_is_small, results)) or table.only_calls_python():
+    gains = table.steps and (len(script.calls) > 1 or not table.only_calls_python())
+    if not gains or not all(map(_is_small, results)):
         return script.run
     copies = [*map(copier, results)]
     kernel = table.as_kernel(

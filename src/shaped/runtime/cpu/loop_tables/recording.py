@@ -64,15 +64,19 @@ class Recorded(NDArrayOperatorsMixin):
     def _moved(self, name: str, *args: Any, **kwargs: Any) -> Recorded:
         return self._xp.moved(lambda x: getattr(x, name)(*args, **kwargs), self)
 
-    def _called(self, name: str, *args: Any, **kwargs: Any) -> Recorded:
-        method = getattr(self.array, name)
-        return self._xp.called(partial(method, *map(_real, args), **kwargs))
-
     reshape, transpose = partialmethod(_moved, "reshape"), partialmethod(_moved, "transpose")
-    argsort, dot = partialmethod(_called, "argsort"), partialmethod(_called, "dot")
+
+    def argsort(self, axis: int, kind: Any) -> Recorded:
+        sort = partial(self.array.argsort, axis, kind)
+        out = sort()
+        self._xp.table.add_call(lambda: out.__setitem__(..., sort()))
+        return Recorded(self._xp, out)
+
+    def dot(self, other: Any) -> Recorded:
+        return self._xp.called(self.array.dot, _real(other))
 
     def __matmul__(self, other: Any) -> Recorded:
-        return self._called("__matmul__", other)
+        return self._xp.called(np.matmul, self.array, _real(other))
 
     def __getitem__(self, key: Any) -> Recorded:
         return self._moved("__getitem__", key)
@@ -151,9 +155,10 @@ class Recorder:
         _require(all(type(x) is Recorded and x.dtype == out.dtype for x in inputs))
         return self.fetched(function(*map(addresses, arrays)), out)
 
-    def called(self, function: Callable[[], Array]) -> Recorded:
-        out = np.asarray(function())
-        self.table.add_call(lambda: out.__setitem__(..., function()))
+    def called(self, function: Callable[..., Array], *operands: Array) -> Recorded:
+        """A function of NumPy's that takes the array for its result after its operands."""
+        out = function(*operands)
+        self.table.add_call(partial(function, *operands, out))
         return Recorded(self, out)
 
     def places(self, x: Recorded, index: Any, axis: int) -> Any:

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -93,9 +93,8 @@ def span(array: Array) -> tuple[int, int]:
 
 def copier(array: Array) -> Callable[[], Array]:
     """A function that copies an array's present elements, with the same strides."""
-    if array.flags.c_contiguous:
-        copy: Callable[[], Array] = array.copy
-        return copy
+    if array.flags.c_contiguous or array.copy("K").strides == array.strides:
+        return array.copy if array.flags.c_contiguous else partial(array.copy, "K")
     offset, size = span(array)
     memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address(array) + offset))
     return lambda: np.ndarray(array.shape, array.dtype, memory.copy(), -offset, array.strides)
