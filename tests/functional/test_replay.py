@@ -89,6 +89,17 @@ def test_a_table_keeps_the_order_of_sums_and_what_is_not_finite(layout, dtype, t
     assert tables
 
 
+def test_a_table_keeps_the_signs_of_zeros_in_a_gradient():
+    def gradient(weights):
+        x = sh.tensor([1.0, 2.0, 3.0, 4.0, 5.0], requires_grad=True)
+        return (x.cos() * sh.tensor(weights)).sum().backward()[x].numpy().tobytes()
+
+    repeated(gradient, [1.0] * 5)
+    with sh.no_compile():
+        wanted = gradient([0.0] * 5)
+    assert gradient([0.0] * 5) == wanted
+
+
 def test_a_table_leaves_other_layouts_to_numpy(tables):
     x = sh.tensor(np.random.default_rng(0).normal(size=(13, 13)))
     repeated(sh.softmax, x)

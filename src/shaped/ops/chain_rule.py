@@ -26,12 +26,10 @@ def _zero_preserving(name: str, combine: Callable[[Any, Any], Any], derivative: 
     def specialise(xp: Any, _grad: Signature, _other: Signature, either: bool) -> Kernel:
         def checked(grad: Array, other: Array) -> Array:
             result = combine(grad, other)
-            # Without a NaN only the signs of zeros differ, and `argmax` is NumPy's quickest way to one.
-            flat = result.ravel("K")
-            peak = flat[flat.argmax()] if flat.size else 0
-            return result if peak == peak else kernel(xp, grad, other, either)
+            # Without a NaN only the signs of zeros differ.
+            return kernel(xp, grad, other, either) if xp.count_nonzero(result != result) else result
 
-        return checked if xp is np else lambda grad, other: kernel(xp, grad, other, either)
+        return checked if xp.ndarray is np.ndarray else lambda grad, other: kernel(xp, grad, other, either)
 
     return Op(
         name,
