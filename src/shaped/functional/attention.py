@@ -47,6 +47,7 @@ def _attended(
     causal: bool,
     scale: float,
 ) -> AnyTensor:
+    int(query.shape[-1])  # A head's width belongs to the model. Reading it makes it a constant of the code.
     matrices = None
     if noise is not None:
         batch = broadcast_freely(_CALL, query.shape[:-2], key.shape[:-2])

@@ -88,17 +88,18 @@ def _work(x: AnyTensor, grids: tuple[_Grid, ...]) -> int:
     return work
 
 
-def _repeats(grid: _Grid) -> bool:
-    """Whether each old element is simply repeated."""
-    return divides(grid.size, grid.samples) and (
-        grid.scale is None or grid.scale == 1 / (grid.samples // grid.size)
-    )
+def _repeats(grid: _Grid) -> int | None:
+    """How many times over each element is taken, if that is the same for all."""
+    if grid.scale is None:
+        return grid.samples // grid.size if divides(grid.size, grid.samples) else None
+    count = round(1 / grid.scale)
+    return count if count and grid.scale == 1 / count and grid.samples == grid.size * count else None
 
 
 @fused(work=_work)
 def _nearest(x: AnyTensor, grids: tuple[_Grid, ...]) -> AnyTensor:
-    if all(map(_repeats, grids)):
-        repeats = {grid.axis: grid.samples // grid.size for grid in grids}
+    repeats = {grid.axis: count for grid in grids if (count := _repeats(grid)) is not None}
+    if len(repeats) == len(grids):
         pairs = [(size, repeats.get(axis, 1)) for axis, size in enumerate(x.shape)]
         spread = views.reshape(x, tuple(n for size, _ in pairs for n in (size, 1)))
         repeated = views.broadcast(spread, tuple(n for pair in pairs for n in pair))
