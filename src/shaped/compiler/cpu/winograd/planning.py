@@ -41,6 +41,8 @@ FEWEST_CHANNELS = {2: 8, 4: 64}
 LEAST_GAIN = 1.3
 # Cycles for one vector at one place of a square, to transform the image or the sums, and the weights.
 TRANSFORMING, TRANSFORMING_WEIGHTS = 5, 12
+# What a byte of transformed weights costs more at its first use in a call, when it is in no cache.
+COLD_BYTE = 1 / 16
 # How many squares in a unit are worth trying.
 MOST_SQUARES = 96
 # The share of the cache that a unit's own memory can keep, and that of a wait which prefetching hides.
@@ -87,7 +89,8 @@ def _chosen(kernel: LoopKernel, machine: Machine, threads: int) -> tuple[Convolu
     typical = convolution._replace(nest=anonymous(convolution.nest.typical()))
     sides = [side for side, fewest in FEWEST_CHANNELS.items() if extents[CHANNEL] >= fewest]
     times = {side: _time(typical, side, is_steady, machine) for side in sides}
-    for side in sorted(sides, key=times.__getitem__):
+    cold = extents[CHANNEL] * extents[FILTER] * FLOAT_BYTES * COLD_BYTE
+    for side in sorted(sides, key=lambda side: times[side] + cold * (side + TAPS - 1) ** 2):
         # With dynamic sizes, the last two comparisons become guards.
         if (
             times[side] * LEAST_GAIN < cycles_of(kernel, machine)
