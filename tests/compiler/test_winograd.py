@@ -113,6 +113,17 @@ def test_sizes_may_vary_and_weights_may_change():
     assert used[1] == used[2] == used[3] and used[1][1]
 
 
+def test_frozen_weights_are_transformed_once_also_if_another_program_has_packed_them():
+    layer, programs = sh.nn.Conv2d(128, 128, 3, padding=1).freeze(), []
+    for side, batch in ((0, 1), (2, 1), (4, 1), (4, 5)):
+        with only(side):
+            programs.append(sh.jit(lambda x: layer(x)))
+            programs[-1](sh.ones((batch, 128, 8, 8)))
+    packings = [each._last[0].compiled.program.executable.artifact.packings for each in programs]
+    two, four, again = (only_one.layout for (only_one,) in packings[1:])
+    assert two != four == again
+
+
 def test_training_uses_it_forwards_and_for_the_gradient_of_the_input():
     x, weight = normal(8, 16, 16, 64), normal(64, 64, 3, 3) / 24
 

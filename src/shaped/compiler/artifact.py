@@ -71,8 +71,11 @@ class Packing(NamedTuple):
 
 
 def is_packed_twice(size: int, copies: Sequence[int]) -> bool:
-    """Whether copies of these sizes repeat a large constant of `size` bytes. Those of its parts do not."""
-    return size >= LARGE_WEIGHT and len(copies) > 1 and sum(copies) > 1.5 * size
+    """Whether copies of these sizes repeat a large constant of `size` bytes. Those of its parts do not.
+
+    Nor do much larger ones, such as Winograd's transforms, which would take too long to make in each call.
+    """
+    return size >= LARGE_WEIGHT and sum(each for each in copies if each <= 1.5 * size) > 1.5 * size
 
 
 class Artifact(NamedTuple):

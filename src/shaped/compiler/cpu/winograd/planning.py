@@ -15,7 +15,14 @@ from shaped.compiler.cpu.stages import (
     spread,
     task_count,
 )
-from shaped.compiler.cpu.tiling import constant_loads, cycles_of, is_fixed, tile_cycles, tile_shapes
+from shaped.compiler.cpu.tiling import (
+    WEIGHT_VECTORS,
+    constant_loads,
+    cycles_of,
+    is_fixed,
+    tile_cycles,
+    tile_shapes,
+)
 from shaped.compiler.cpu.winograd.matrices import TAPS
 from shaped.compiler.cpu.winograd.routines import (
     CHANNEL,
@@ -156,9 +163,10 @@ class _Model:
         self._scattering = sum(abs(x[FILTER]) > 1 for x in strides.values()) * self._lanes * costs.scattering
 
     def blockings(self, threads: int) -> Iterator[Blocking]:
-        shapes = tile_shapes(self._squares, self._vectors, self._machine)
-        most = max(height * count for height, count in shapes)
-        for height, count in [each for each in shapes if 2 * math.prod(each) >= most]:
+        """All have one width, so that one transform of the weights serves every batch size."""
+        count = min(self._vectors, WEIGHT_VECTORS)
+        tallest = max(rows for rows, own in tile_shapes(self._squares, count, self._machine) if own == count)
+        for height in range(ceil_divide(tallest, 2), tallest + 1):
             for rows in range(1, ceil_divide(min(self._squares, MOST_SQUARES), height) + 1):
                 blocks = ceil_divide(self._squares, rows * height)
                 for groups in {1, threads, ceil_divide(threads, blocks)}:
