@@ -24,21 +24,29 @@ _NUMBERS = frozenset({bool, int, float})
 
 def dtype_of(array: NDArray[Any]) -> type[DType]:
     """The dtype of a NumPy array, in either byte order."""
-    if array.dtype.name not in _BY_NUMPY_NAME:
-        held = {"U": "strings", "S": "bytes", "O": "Python objects"}.get(array.dtype.kind, array.dtype.name)
+    return _dtype_for(array.dtype)
+
+
+# NumPy takes microseconds to name a dtype.
+@lru_cache(maxsize=64)
+def _dtype_for(stored: np.dtype[Any]) -> type[DType]:
+    if stored.name not in _BY_NUMPY_NAME:
+        held = {"U": "strings", "S": "bytes", "O": "Python objects"}.get(stored.kind, stored.name)
         raise DTypeError(f"cannot make a tensor of {held}: elements must be real numbers or booleans")
-    return _BY_NUMPY_NAME[array.dtype.name]
+    return _BY_NUMPY_NAME[stored.name]
 
 
 def adopt(array: NDArray[Any], device: Device = CPU) -> AnyTensor:
     """A tensor that takes over `array`, which nothing else may hold."""
     dtype = dtype_of(array)
-    native = np.require(array, numpy_dtype(dtype), "A")
+    native = array.astype(numpy_dtype(dtype), copy=not array.flags.aligned)
     return wrap(device.upload(native), signature(dtype, array.shape, device))
 
 
 def from_data(data: object, dtype: type[DType] | None, device: Device) -> AnyTensor:
     """A copy of an array, a number or nested sequences of numbers."""
+    if type(data) is np.ndarray and data.dtype.kind != "O" and dtype in (None, dtype_of(data)):
+        return adopt(data.copy(), device)
     if type(data) is TracedSize and dtype in (None, dtypes.i64, dtypes.f32, dtypes.f64):
         return data.as_tensor(dtype or dtypes.i64, device)
     try:
@@ -102,7 +110,8 @@ def is_sequence(data: object) -> bool:
     if isinstance(data, list | tuple):
         return True
     return (
-        isinstance(data, Sequence | ValuesView)
+        type(data) is not np.ndarray
+        and isinstance(data, Sequence | ValuesView)
         and not isinstance(data, str | bytes | range)
         and not _is_array(type(data))
     )
