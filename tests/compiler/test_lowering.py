@@ -163,3 +163,16 @@ def test_a_gradient_through_a_pool_that_drops_an_edge(activation, side):
     x = torch.tensor(values, requires_grad=True)
     torch.max_pool2d(getattr(x, activation)(), 3, 2).square().sum().backward()
     np.testing.assert_allclose(ours.numpy(), x.grad.nan_to_num(0).numpy(), 1e-5)
+
+
+def test_an_eager_kernels_large_result_is_an_output_and_an_operand_and_stays_as_it_is():
+    @sh.jit
+    def spectra(x):
+        found = sh.fft.rfft(x + 1)
+        return found, found.square().sum(-1), sh.fft.rfft(x)[::2]
+
+    given = [default_rng(rows).random((rows, 512), np.float32) for rows in (40, 40, 50, 60)]
+    for x, results in zip(given, [spectra(sh.tensor(x)) for x in given], strict=True):
+        shifted, plain = (torch.view_as_real(torch.fft.rfft(torch.tensor(x) + each)) for each in (1, 0))
+        for found, wanted in zip(results, (shifted, shifted.square().sum(-1), plain[::2]), strict=True):
+            np.testing.assert_allclose(found.numpy(), wanted.numpy(), 1e-4, 1e-3)

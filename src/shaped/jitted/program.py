@@ -29,7 +29,7 @@ from shaped.jitted.dynamic import Renaming
 from shaped.jitted.varying import Sizes
 from shaped.runtime.cpu.arrays import row_major
 from shaped.runtime.cpu.packed import has_other_copy
-from shaped.runtime.interface import Executable, Launch, Layout, Timing, runtime_of
+from shaped.runtime.interface import Executable, Launch, Layout, Outcome, Timing, runtime_of
 from shaped.shapes.polynomials import of_atom
 from shaped.transforms.preparation import prepared
 
@@ -162,8 +162,9 @@ class Program:
                 claims.wait_for_turn(claim)
             if self._checked is self._clock[0] or self._is_bound():
                 launch, _, _, values = self._binding
-                if launch(sizing.layout, *arrays, *outputs) if sizing else launch(*arrays, *outputs):
-                    self._raise_fault(arrays, sizing)
+                outcome = launch(sizing.layout, *arrays, *outputs) if sizing else launch(*arrays, *outputs)
+                if outcome:
+                    self._settle(outcome, arrays, outputs, sizing)
                 return values
         finally:
             running.remove(claim)
@@ -221,9 +222,16 @@ class Program:
         # Values that are lent and then replaced serve one call.
         is_lasting = not (self.lends and self._footprint.writes)
         self._binding, self._checked = binding if is_lasting else _UNBOUND, None
-        if binding.launch(*([sizing.layout] if sizing else []), *arrays, *outputs):
-            self._raise_fault(arrays, sizing)
+        if outcome := binding.launch(*([sizing.layout] if sizing else []), *arrays, *outputs):
+            self._settle(outcome, arrays, outputs, sizing)
         return binding.values
+
+    def _settle(
+        self, outcome: Outcome, arrays: Sequence[Array], outputs: list[Array], sizing: Sizing | None
+    ) -> None:
+        if not isinstance(outcome, tuple):
+            self._raise_fault(arrays, sizing)
+        outputs[:] = outcome[len(arrays) : len(arrays) + len(outputs)]
 
     def fits(self) -> bool:
         is_bound = len(self.held) == len(self.graph.state)

@@ -15,9 +15,11 @@ from shaped.graph.nodes import Graph
 if TYPE_CHECKING:
     from shaped.compiler.ir.kernels import Action
 
-# Runs with the arrays of a call's inputs, then outputs. It gives True, and changes no state, if a kernel
-# found that its eager op would raise. With dynamic sizes, the call's `Layout` comes before the arrays.
-Launch: TypeAlias = Callable[..., int]
+# 1 if a kernel found that its eager op would raise, and then no state has changed. Otherwise 0; or a tuple that starts
+# with the arrays that were passed, where an eager kernel's own result may have taken the place of an output.
+Outcome: TypeAlias = int | tuple[Array, ...]
+# Runs with the arrays of a call's inputs, then outputs. With dynamic sizes, the call's `Layout` comes before them.
+Launch: TypeAlias = Callable[..., Outcome]
 
 
 class Timing(NamedTuple):

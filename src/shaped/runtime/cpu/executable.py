@@ -25,11 +25,11 @@ from shaped.graph.nodes import Graph
 from shaped.graph.resizing import resized_call, with_sizes
 from shaped.graph.structured import Structured
 from shaped.runtime.cpu import pool
-from shaped.runtime.cpu.arrays import aligned_bytes
+from shaped.runtime.cpu.arrays import ALIGNED_FROM, aligned_bytes
 from shaped.runtime.cpu.linking import link
 from shaped.runtime.cpu.packed import packed_copy
 from shaped.runtime.cpu.stored import artifact_for
-from shaped.runtime.interface import Launch, Layout, Timing
+from shaped.runtime.interface import Launch, Layout, Outcome, Timing
 
 if TYPE_CHECKING:
     from shaped.compiler.cpu.schedule import Schedule
@@ -40,8 +40,7 @@ if TYPE_CHECKING:
 LARGEST_KEPT_ARENA = 256 << 20
 PROFILE_RUNS = 9
 
-# It gives whether a check failed.
-_Run: TypeAlias = Callable[[tuple[Array, ...]], int]
+_Run: TypeAlias = Callable[[tuple[Array, ...]], Outcome]
 
 # All programs share these. There are as many as calls have ever run at once.
 _idle_arenas: list[Array] = []
@@ -115,7 +114,7 @@ class Executable:
         run_all = parts[0] if len(parts) == 1 else partial(_in_turn, parts)
         idle = _idle_arenas
 
-        def launch(layout: Layout, *passed: Array) -> int:
+        def launch(layout: Layout, *passed: Array) -> Outcome:
             _, table, size, _ = layout
             try:
                 arena = idle.pop()
@@ -123,10 +122,10 @@ class Executable:
                 arena = aligned_bytes(size)
             if len(arena) < size:
                 arena = aligned_bytes(size)
-            failed = run_all((*passed, arena, table, layout))
+            outcome = run_all((*passed, arena, table, layout))
             if size <= LARGEST_KEPT_ARENA or self._is_large_again():
                 idle.append(arena)
-            return failed
+            return outcome
 
         # Its code must outlive it, also if another thread meanwhile gives the program another executable.
         vars(launch)["executable"] = self
@@ -146,7 +145,7 @@ class Executable:
         for run in range(PROFILE_RUNS):
             for number, launch in enumerate(launches):
                 start = time.perf_counter()
-                if launch(passed):
+                if launch(passed) == 1:
                     break
                 seconds[run, number] = time.perf_counter() - start
         return [*map(Timing, self.schedule.actions(), np.median(seconds, 0).tolist())]
@@ -178,7 +177,7 @@ class Executable:
         ]
         return pool.runner(words, artifact.is_brief)
 
-    def _host_call(self, part: Part, bases: Sequence[int], passed: tuple[Array, ...]) -> bool:
+    def _host_call(self, part: Part, bases: Sequence[int], passed: tuple[Array, ...]) -> Outcome:
         *arrays, table, layout = passed
         node, sizes = self._graph.nodes[part.node], table[: self.artifact.size_count].tolist()
         if self._formulas:
@@ -196,19 +195,37 @@ class Executable:
         pairs = zip(part.inputs, node.inputs, strict=True)
         inputs = [array(place, numpy_dtype(x.signature.dtype)) for place, x in pairs]
         assert node.op is not None
-        if node.op.foreign or node.op.alternatives or isinstance(node.op, Structured):
+        may_be_users = node.op.foreign or node.op.alternatives or isinstance(node.op, Structured)
+        if may_be_users:
             # A user's kernel may keep its arguments, and these are about to be overwritten.
             inputs = [each.copy() for each in inputs]
         # A loop that could not be compiled here must not try again.
         with setting(compiling, compiling.get() and not isinstance(node.op, Structured)):
             results = run_node(node, inputs)
         for place, result in zip(part.outputs, results, strict=True):
-            array(place, result.dtype)[...] = result
+            is_output = len(self._graph.inputs) <= place.slot < self._arena_slot
+            if is_output and not may_be_users and _can_stand_for(result, arrays[place.slot], place, inputs):
+                arrays[place.slot] = result
+            else:
+                array(place, result.dtype)[...] = result
+        return (*arrays, table, layout)
+
+
+def _can_stand_for(result: Array, output: Array, place: Strided, inputs: Sequence[Array]) -> bool:
+    """Whether a kernel's new array is the whole of an output, laid out alike, and is worth not copying."""
+    if result.nbytes < ALIGNED_FROM or (result.shape, result.strides) != (output.shape, output.strides):
         return False
+    is_new = result.flags.writeable and not any(np.may_share_memory(result, each) for each in inputs)
+    return is_new and result.dtype == output.dtype and place.offset == 0 and result.flags.c_contiguous
 
 
-def _in_turn(parts: Sequence[_Run], passed: tuple[Array, ...]) -> bool:
-    return any(part(passed) for part in parts)
+def _in_turn(parts: Sequence[_Run], passed: tuple[Array, ...]) -> Outcome:
+    for part in parts:
+        if isinstance(outcome := part(passed), tuple):
+            passed = outcome
+        elif outcome:
+            return outcome
+    return passed
 
 
 def _numbers(extents: Sequence[Extent], sizes: Sequence[int]) -> tuple[int, ...]:
