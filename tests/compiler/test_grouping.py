@@ -173,6 +173,14 @@ def test_a_large_weight_is_packed_once_for_all_forms_and_functions():
     assert not constants.kept_layouts(layer.weight._array)
 
 
+def test_copies_of_narrow_weights_for_a_backward_pass_are_not_made_in_the_forward_pass():
+    layers = [sh.nn.Linear(256, 256, bias=False).to_dtype(sh.bf16).freeze() for _ in range(40)]
+    model, x = sh.nn.Sequential(*layers), sh.normal((16, 256), dtype=sh.bf16, requires_grad=True)
+    gradient = sh.jit(lambda x: model(x).sum().backward()[x])
+    gradient(x)
+    assert gradient._last[0].compiled.program.layout(None).scratch_bytes < 40 * 256 * 256 * 2 / 2
+
+
 def test_a_large_arena_is_kept_for_a_program_that_runs_again(monkeypatch):
     monkeypatch.setattr(executable, "LARGEST_KEPT_ARENA", 1000)
     monkeypatch.setattr(executable, "_idle_arenas", idle := [])

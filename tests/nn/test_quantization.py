@@ -43,6 +43,17 @@ def test_products_and_their_gradients(bits, shape, group_size, mode):
         np.testing.assert_allclose(found.numpy(), wanted.detach().numpy(), atol=2e-5)
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_layer_in_bf16_and_its_gradient(rows, mode):
+    layer = nn.quantize(nn.Linear(512, 160, bias=False).to_dtype(sh.bf16), 4)
+    weight = unpacked(layer.state_dict(), 4, 512)
+    x = sh.normal((rows, 512), dtype=sh.bf16, requires_grad=True)
+    y, gradient = mode(lambda x: (y := layer(x), y.sum().backward()[x]))(x)
+    assert y.dtype is gradient.dtype is sh.bf16
+    np.testing.assert_allclose(y.to_dtype(sh.f32).numpy(), x.to_dtype(sh.f32).numpy() @ weight.T, atol=0.02)
+    np.testing.assert_allclose(gradient.to_dtype(sh.f32).numpy()[-1], weight.sum(0), atol=0.02)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
 def test_the_error_is_less_than_with_the_largest_element_as_the_scale(bits, scale):

@@ -15,6 +15,7 @@ from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.chain_rule import times
 from shaped.ops.elementwise import mapping, unary_op
+from shaped.ops.repeating import again
 from shaped.shapes.dims import Dim
 from shaped.shapes.requirements import (
     Scalar,
@@ -134,7 +135,7 @@ def gelu(x: Tensor[DT, *Dims], approximate: Literal["none", "tanh"] = "none") ->
 @fused()
 @in_full_precision
 def _silu_gradient(grad: AnyTensor, x: AnyTensor) -> AnyTensor:
-    gate = x.sigmoid()
+    gate = again(x).sigmoid()
     return times(grad, gate * (x * (1 - gate) + 1))
 
 

@@ -5,7 +5,6 @@ group's scale. With 4 bits, byte `j` has element `j` of its group, plus 8, in it
 `j + bytes` in its high half.
 """
 
-from shaped.core.dispatch import apply
 from shaped.core.sizes import at_most
 from shaped.core.value import AnyTensor
 from shaped.dtypes import bf16, f32, i8, i32
@@ -14,7 +13,7 @@ from shaped.graph.composite import fused
 from shaped.ops import reduction, views
 from shaped.ops.contraction import contract
 from shaped.ops.elementwise import cast
-from shaped.transforms.branches import AGAIN
+from shaped.ops.repeating import again
 
 # With more rows of input than this, decoding the weight once for a tiled product is quicker.
 MOST_FUSED_ROWS = 3
@@ -85,7 +84,7 @@ def _transposed_product(
     grad: AnyTensor, codes: AnyTensor, scales: AnyTensor, bits: int, width: int
 ) -> AnyTensor:
     # Unless the scales look new, `jit` keeps the forward pass's decoded weight until here.
-    weight = decoded(codes, apply(AGAIN, (scales,)), bits, width)
+    weight = decoded(codes, again(scales), bits, width)
     return contract(grad, cast(weight, grad.dtype), (0, 1), (1, 2), (0, 2))
 
 

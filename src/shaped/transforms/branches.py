@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 from shaped.autograd.joint import Joint
 from shaped.core.cell import Cell
 from shaped.core.conversion import to_numpy
-from shaped.core.dispatch import apply
 from shaped.core.modes import recording, setting
-from shaped.core.op import Op
 from shaped.core.signature import Signature
 from shaped.core.value import AnyTensor
 from shaped.errors import GradientError
@@ -21,6 +19,7 @@ from shaped.graph.structured import Structured, apply_structured
 from shaped.graph.subgraphs import Subgraph, subgraph
 from shaped.ops import views
 from shaped.ops.reduction import maximum
+from shaped.ops.repeating import again
 from shaped.transforms.batching import Examples, batched_replay
 from shaped.transforms.linearisation import pulled_back, zero_gradient
 from shaped.transforms.loops import NATIVE_OPS, batched_carries, natively, widened
@@ -215,16 +214,6 @@ WHILE = Structured(
     recorded=_while,
 )
 
-# The compiler shares equal work. Behind this, the second computation is not seen to be equal to the first.
-AGAIN = Op(
-    "again",
-    lambda x: x,
-    lambda xp, x: x,
-    derivative=lambda grad, out, x: grad,
-    elementwise=True,
-    widens=False,
-)
-
 
 def recompute_lists(function: Function, inputs: Sequence[AnyTensor]) -> list[AnyTensor]:
     graph, written, captured = subgraph(function, inputs)
@@ -247,11 +236,10 @@ class _Forgotten(Joint):
     ) -> Sequence[AnyTensor | None]:
         # One new operand is enough to set an op apart, and weights are best left where they are.
         is_weight = [x._record is not None and x._record.op is None for x in inputs]
-        again = [
-            x if kept and at else apply(AGAIN, (x,))
-            for at, (x, kept) in enumerate(zip(inputs, is_weight, strict=True))
+        operands = [
+            x if kept and at else again(x) for at, (x, kept) in enumerate(zip(inputs, is_weight, strict=True))
         ]
-        given = [*grads.values(), *again]
+        given = [*grads.values(), *operands]
         graph, _, captured = subgraph(_gradient_function(self._graph, list(grads), needed), given)
         return _spaced(replay(graph, [*given, *captured]), needed)
 

@@ -13,6 +13,8 @@ from shaped.core.sizes import typical
 # Past these, a kernel runs out of registers, and is unlikely to equal another one.
 MOST_STEPS = 128
 MOST_ACCESSES = 24
+# How far a kernel moves up at most, if that costs memory: a backward pass must not join its forward pass.
+NEAR_ACTIONS = 16
 
 
 def merge_kernels(
@@ -66,6 +68,8 @@ class _Order:
             for last in (self._written, self._read)
         )
         earliest = self._last_conflict(kernel)
+        if _frees_nothing(kernel):
+            earliest = max(earliest, len(self.actions) - NEAR_ACTIONS)
         others = [self._last_scalar] if kernel.nest.size == 1 else readers
         return producers + [position for position in others if position >= max(earliest, 0)]
 
@@ -85,6 +89,12 @@ class _Order:
             self._last_check = position
         elif isinstance(action, LoopKernel) and action.nest.size == 1:
             self._last_scalar = max(position, self._last_scalar)
+
+
+def _frees_nothing(kernel: LoopKernel) -> bool:
+    """Whether running it earlier would hold its results for longer, and free nothing."""
+    temporary = [[x.role == "temporary" for x in buffers] for buffers in (kernel.reads, kernel.writes)]
+    return kernel.nest.size != 1 and not any(temporary[0]) and all(temporary[1])
 
 
 def _can_merge(kernel: LoopKernel) -> bool:
