@@ -115,6 +115,20 @@ class Shaped(Library):
         return lambda: step()[0]
 
 
+class Compiled(Shaped):
+    """The chat example reads prompts eagerly. A server would compile that too."""
+
+    def reader(self, bits: int) -> Read:
+        import chat
+        import smollm
+
+        import shaped as sh
+
+        model, advance = smollm.load(bits), sh.jit(chat.advance)
+        caches = chat.Conversation(model, CAPACITY).caches
+        return lambda tokens, start: advance(model, caches, sh.tensor(tokens), start + len(tokens))
+
+
 class LlamaCpp(Library):
     def __init__(self, path: Path) -> None:
         import llama_cpp  # noqa: F401
@@ -171,16 +185,16 @@ class Peft(Library):
         return lambda: [*map(step, given)]
 
 
-def beside_llama_cpp(job: Job, folder: Path, rounds: int) -> tuple[Result, list[Result]]:
+def beside_llama_cpp(ours: Sequence[type[Shaped]], job: Job, folder: Path, rounds: int) -> list[Result]:
+    """Our results, and then those of llama.cpp's formats."""
     from benchmarks.llama_cpp_peer import write_gguf
 
-    libraries: dict[str, Callable[[], Library]] = {"shaped": Shaped}
+    libraries: dict[str, Callable[[], Library]] = {each.__name__: each for each in ours}
     for kind in FORMATS[job.bits]:
         if not (path := folder / f"{kind}.gguf").exists():
             write_gguf(MODEL, kind, path)
         libraries[kind] = partial(LlamaCpp, path)
-    ours, *peers = compare(libraries, partial(Job, *job), rounds, tolerance=TOLERANCES[job.bits]).values()
-    return ours, peers
+    return [*compare(libraries, partial(Job, *job), rounds, tolerance=TOLERANCES[job.bits]).values()]
 
 
 def rates(tokens: int, ours: Result, peers: Sequence[Result]) -> list[str]:
@@ -196,7 +210,7 @@ def report_decoding(widths: Sequence[int], folder: Path, rounds: int) -> None:
     header = ("Decoding, tokens a second", "shaped", "llama.cpp", "Ratio", "Of the memory bandwidth")
     print_row(*header, is_header=True)
     for bits in widths:
-        ours, peers = beside_llama_cpp(Job("decoding", bits), folder, rounds)
+        ours, *peers = beside_llama_cpp([Shaped], Job("decoding", bits), folder, rounds)
         # Each token reads every weight, and the tied table once.
         state = smollm.load(bits).state_dict()
         size = sum(x.size * x.dtype.bits // 8 for name, x in state.items() if "lm_head" not in name)
@@ -207,9 +221,9 @@ def report_decoding(widths: Sequence[int], folder: Path, rounds: int) -> None:
 def report_prompt(widths: Sequence[int], folder: Path, rounds: int) -> None:
     print_row(f"A prompt of {PROMPT_TOKENS}, tokens a second", "shaped", "llama.cpp", "Ratio", is_header=True)
     for bits in widths:
-        print_row(
-            f"{bits} bits", *rates(PROMPT_TOKENS, *beside_llama_cpp(Job("prompt", bits), folder, rounds))
-        )
+        compiled, eager, *peers = beside_llama_cpp([Compiled, Shaped], Job("prompt", bits), folder, rounds)
+        print_row(f"{bits} bits, jit", *rates(PROMPT_TOKENS, compiled, peers))
+        print_row(f"{bits} bits, eager", *rates(PROMPT_TOKENS, eager, peers))
 
 
 def costs(ours: Result, peer: Result, steps: int = 1) -> list[str]:

@@ -34,8 +34,8 @@ def advance(
     return model.logits(model.read(tokens[None], positions, end, caches)[:, -1][:, None])[0, 0]
 
 
-# One token is best read by other kernels than many are, so each case is compiled on its own.
-read_token, read_prompt = sh.jit(advance), sh.jit(advance)
+# `end` is an int argument, so a token costs what the caches hold, and one compiled form serves every length.
+decode = sh.jit(advance)
 
 
 def sample(logits: Tensor[f32, V], temperature: float, top_p: float) -> int:
@@ -73,7 +73,8 @@ class Conversation:
     def logits_after(self, tokens: list[int], start: int) -> Tensor[f32, L[49152]]:
         """Read tokens that follow the first `start` in the caches."""
         given = sh.tensor(tokens, i64).checked[Shape[int]]()
-        step = read_token if len(tokens) == 1 else read_prompt
+        # A chat has few prompts, so compiling the model for them would not pay.
+        step = decode if len(tokens) == 1 else advance
         return step(self.model, self.caches, given, start + len(tokens))
 
 

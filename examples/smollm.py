@@ -60,12 +60,13 @@ class Attention(nn.Module):
         key = self.k_proj(narrow).to_dtype(f32).reshape_like((batch, time, 3, 64)).transpose(1, 2)
         value = self.v_proj(narrow).to_dtype(f32).reshape_like((batch, time, 3, 64)).transpose(1, 2)
         query, key = rotated(query, positions), rotated(key, positions)
-        if cache is None:
-            mixed = sh.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
-        else:
-            places, span = positions[None, None, :, None].broadcast_like(key.shape), visible.shape[1]
+        places, span = positions[None, None, :, None].broadcast_like(key.shape), visible.shape[1]
+        if cache is not None:
             cache.keys.assign(cache.keys.scatter(2, places, key))
             cache.values.assign(cache.values.scatter(2, places, value))
+        if cache is None or span == time:  # There are no earlier tokens.
+            mixed = sh.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+        else:
             keys, values = cache.keys[:, :, :span], cache.values[:, :, :span]
             mixed = sh.scaled_dot_product_attention(query, keys, values, visible, enable_gqa=True)
         merged = mixed.transpose(1, 2).reshape_like((batch, time, 576))
