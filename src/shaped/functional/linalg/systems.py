@@ -29,7 +29,7 @@ from shaped.ops import views
 from shaped.ops.assertion import refuse
 from shaped.ops.elementwise import cast
 from shaped.shapes.broadcasting import broadcast_freely
-from shaped.shapes.dims import differ, show
+from shaped.shapes.dims import DYNAMIC, Symbolic, Undecided, differ, show
 from shaped.shapes.requirements import refusal, require_alike, require_rank, require_tensor
 from shaped.shapes.types import TensorType
 
@@ -130,7 +130,12 @@ SOLVE: Callable[..., AnyTensor] = matrix_op(
 
 def is_vector(a: TensorType, b: TensorType) -> bool:
     """Whether a right-hand side is a vector, or one for each matrix, as PyTorch decides it."""
-    return len(b.shape) == 1 or (len(b.shape) == len(a.shape) - 1 and not any(map(differ, b.shape, a.shape)))
+    if len(b.shape) == 1 or len(b.shape) != len(a.shape) - 1 or any(map(differ, b.shape, a.shape)):
+        return len(b.shape) == 1
+    pairs = zip(b.shape, a.shape, strict=False)
+    if any(x is DYNAMIC or (Symbolic in (type(x), type(y)) and x != y) for x, y in pairs):
+        raise Undecided  # The checker cannot tell whether these sizes are equal.
+    return True
 
 
 def solution_type(call: str, a: TensorType, b: TensorType, square: bool = True) -> TensorType:
