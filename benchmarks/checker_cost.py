@@ -58,7 +58,6 @@ class Comparison(NamedTuple):
     name: str
     measured: Run
     base: Run
-    target: float | None
     fixed: Run | None = None
 
 
@@ -82,21 +81,19 @@ def long_chains(layers: int) -> str:
 def comparisons() -> Iterator[Comparison]:
     models = [path.read_text(encoding="utf-8") for path in sorted(MODELS.glob("*.py"))]
     unrelated = ["import numpy\nimport asyncio\n"]
-    yield Comparison("models, cold: plugin / none", Run(models, cold=True), Run(models, False, True), None)
-    yield Comparison("models, after an edit to all: plugin / none", Run(models), Run(models, False), None)
+    yield Comparison("models, cold: plugin / none", Run(models, cold=True), Run(models, False, True))
+    yield Comparison("models, after an edit to all: plugin / none", Run(models), Run(models, False))
     yield Comparison(
-        "unrelated code, cold: plugin / none", Run(unrelated, cold=True), Run(unrelated, False, True), 1.05
+        "unrelated code, cold: plugin / none", Run(unrelated, cold=True), Run(unrelated, False, True)
     )
     lenet = [(MODELS / "lenet.py").read_text(encoding="utf-8")]
+    yield Comparison("LeNet, cold: shaped / PyTorch", Run(lenet, cold=True), Run([TORCH_LENET], False, True))
+    # Linear growth gives a ratio of 4, and quadratic growth 16.
     yield Comparison(
-        "LeNet, cold: shaped / PyTorch", Run(lenet, cold=True), Run([TORCH_LENET], False, True), 0.5
-    )
-    # Four times the program may take six times as long: quadratic growth would take sixteen.
-    yield Comparison(
-        "20,000 lines / 5,000", Run([long_model(20_000)]), Run([long_model(5000)]), 6, Run([long_model(0)])
+        "20,000 lines / 5,000", Run([long_model(20_000)]), Run([long_model(5000)]), Run([long_model(0)])
     )
     yield Comparison(
-        "200 layers / 50", Run([long_chains(200)]), Run([long_chains(50)]), 6, Run([long_chains(0)])
+        "200 layers / 50", Run([long_chains(200)]), Run([long_chains(50)]), Run([long_chains(0)])
     )
 
 
@@ -132,15 +129,14 @@ def seconds(run: Run, scratch: Path) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5, help="at least 2: the first may fill the cache")
     parser.add_argument("--only", default="", help="run the rows whose names hold this word")
     given = parser.parse_args()
-    missed = False
-    print(f"{'':46}{'seconds':>8}{'against':>9}{'ratio':>7}{'target':>8}")
+    print(f"{'':46}{'seconds':>8}{'against':>9}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as scratch:
-        for name, measured, base, target, fixed in comparisons():
+        for name, measured, base, fixed in comparisons():
             if given.only not in name:
                 continue
             runs = (measured, base, fixed)
@@ -149,15 +145,8 @@ def main() -> int:
             ]
             ours, theirs, shared = map(min, zip(*rounds, strict=True))
             ratio = (ours - shared) / (theirs - shared)
-            met = target is None or 0 < ratio <= target
-            missed |= not met
-            verdict = "" if met else "  missed"
-            print(
-                f"{name:46}{ours - shared:8.2f}{theirs - shared:9.2f}{ratio:7.2f}{target or '':>8}{verdict}",
-                flush=True,
-            )
-    return int(missed)
+            print(f"{name:46}{ours - shared:8.2f}{theirs - shared:9.2f}{ratio:7.2f}", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -21,6 +21,14 @@ rows(grid)
 stages = [nn.Sequential(nn.Linear(3, 4), nn.ReLU())]
 stages.append(nn.Sequential(nn.LayerNorm(4)))
 wrong: Tensor[f32, int, int] = ids
+
+from typing import TypeVar
+from shaped.dims import Batch, In, Out
+DT = TypeVar("DT", bound=sh.DType)
+
+class Doubled(nn.Linear[In, Out]):
+    def __call__(self, x: Tensor[DT, *Batch, In]) -> Tensor[DT, *Batch, Out]:
+        return 2 * super().__call__(x)
 """
 
 

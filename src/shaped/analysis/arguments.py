@@ -7,11 +7,14 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 from shaped.analysis.probing import Either, Misuse
-from shaped.analysis.values import REAL, UNKNOWN, UNKNOWN_TENSOR, Real, Run, Unknown, Value, is_dim
+from shaped.analysis.values import REAL, UNKNOWN, UNKNOWN_TENSOR, Array, Real, Run, Unknown, Value, is_dim
+from shaped.dtypes import FLOATS
 from shaped.shapes.dims import DYNAMIC, Undecided
 from shaped.shapes.dtype_solving import ANY_DTYPE
 from shaped.shapes.solving import UNKNOWN_RANK
 from shaped.shapes.types import TensorType
+
+_MOST_SIZES = 16
 
 
 @cache
@@ -47,6 +50,8 @@ def _options(annotation: Any) -> tuple[Any, ...]:
 
 def _fit(value: Value, annotation: Any) -> Value:
     kind = type(value)
+    if kind is Array and not value.shape and value.dtype in FLOATS and float in _options(annotation):
+        return REAL
     if not (isinstance(value, Unknown) or kind is tuple or kind is list or kind is slice):
         return value
     options = _options(annotation)
@@ -54,7 +59,7 @@ def _fit(value: Value, annotation: Any) -> Value:
     if kind is slice:
         return slice(*(_fit(each, int) for each in (value.start, value.stop, value.step)))
     if kind is tuple or kind is list:
-        return kind(_fit_item(each, inner) for each in value)
+        return kind(_fit_item(item, inner) for each in value for item in _written_out(each))
     if TensorType in options:
         return UNKNOWN_TENSOR
     if inner is not None:
@@ -72,6 +77,14 @@ def _fit(value: Value, annotation: Any) -> Value:
     if str in options:
         raise Undecided
     return UNKNOWN
+
+
+def _written_out(item: Value) -> list[Value]:
+    """A few sizes say more than an unknown number of them."""
+    is_few = (
+        type(item) is Run and is_dim(item.item) and isinstance(item.count, int) and item.count <= _MOST_SIZES
+    )
+    return [item.item] * item.count if is_few else [item]
 
 
 def _fit_item(item: Value, annotation: Any) -> Value:

@@ -1,6 +1,8 @@
 """The shapes of NumPy's arrays, as far as they lead to tensors. A fault in an array is never reported."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -23,7 +25,9 @@ from shaped.analysis.values import (
     StaticTensor,
     Unknown,
     Value,
+    array_or_scalar,
     is_dim,
+    new_list,
 )
 from shaped.dtypes import FLOATS, INTEGERS, boolean, f32, f64, i64
 from shaped.errors import ShapeError
@@ -86,8 +90,7 @@ def _dtype(given: Value, default: StaticDType = ANY_DTYPE) -> StaticDType:
 
 
 def _typed(array: Value, dtype: StaticDType) -> Value:
-    """NumPy gives a scalar for no axes, which is not followed."""
-    return replace(array, dtype=dtype) if isinstance(array, Array) and array.shape else UNKNOWN
+    return array_or_scalar(array.shape, dtype) if isinstance(array, Array) else UNKNOWN
 
 
 def _like(m: Machine, op: str, *args: Value, **kwargs: Value) -> Value:
@@ -130,6 +133,8 @@ def combine(m: Machine, name: str, *operands: Value) -> Value:
     numbers = [each for each in operands if not isinstance(each, Array)]
     plain = all(each == first for each in others) and all(isinstance(each, int | float) for each in numbers)
     whole = name != "truediv" and all(isinstance(each, int) for each in numbers)
+    if not shape and len(numbers) == len(operands):
+        return UNKNOWN
     keeps = first is f64 or (plain and (first in FLOATS or (whole and first in INTEGERS)))
     return _typed(Array(shape=shape), first if keeps else ANY_DTYPE)
 
@@ -212,8 +217,48 @@ def _as_function(name: str, m: Machine, data: Value, *args: Value, **options: Va
     return calls.call_native(m, method, list(args), options) if isinstance(data, Array) else UNKNOWN
 
 
-def _elementwise(m: Machine, value: Value) -> Value:
-    return REAL if _shape_of(snapshot(m, value)) == () else combine(m, "truediv", value)
+def _elementwise(name: str, m: Machine, value: Value) -> Value:
+    """Of a number it is a float, which keeps its value if that is whole: such a one is meant as a size."""
+    if isinstance(value := snapshot(m, value), Array) or _shape_of(value) is None:
+        return combine(m, "truediv", value)
+    with suppress(ArithmeticError, TypeError, ValueError):
+        exact = float(getattr(math, name, round)(value)) if isinstance(value, int | float) else 0.5
+        return Real((int(exact), 1)) if exact.is_integer() else REAL
+    return REAL
+
+
+def compared(m: Machine, *operands: Value) -> Value:
+    return _typed(combine(m, "compare", *operands), boolean)
+
+
+def _joined(kind: str, m: Machine, arrays: Value) -> Value:
+    """`hstack` and its kin, which treat vectors apart."""
+    are_vectors = all(len(each.shape) == 1 for each in parts(snapshot(m, arrays)) if isinstance(each, Array))
+    if kind == "hstack":
+        return _like(m, "concat", arrays, 0 if are_vectors else 1)
+    return _like(m, "stack" if are_vectors else "concat", arrays, int(kind == "column_stack"))
+
+
+def _grids(m: Machine, *vectors: Value, indexing: Value = "xy") -> Value:
+    sizes = [
+        each.shape[0] for each in snapshot(m, vectors) if isinstance(each, Array) and len(each.shape) == 1
+    ]
+    if len(sizes) < len(vectors) or indexing not in ("xy", "ij"):
+        return UNKNOWN
+    shape = (*sizes[:2][:: -1 if indexing == "xy" else 1], *sizes[2:])
+    return tuple(replace(each, shape=shape) for each in snapshot(m, vectors))
+
+
+def _squeezed(m: Machine, array: Array, axis: Value = None) -> Value:
+    if axis is not None:
+        return _like(m, "squeeze", array, axis)
+    kept = tuple(each for each in array.shape if each != 1)
+    return replace(array, shape=kept) if all(isinstance(each, int) for each in kept) else UNKNOWN
+
+
+def _listed(m: Machine, array: Array) -> Value:
+    made: Value = REAL if array.dtype in FLOATS else DYNAMIC if array.dtype in INTEGERS else UNKNOWN
+    return reduce(lambda item, size: new_list((Run(item, size),)), array.shape[::-1], made)
 
 
 def _converted(m: Machine, data: Value, dtype: Value = None, **options: Value) -> Value:
@@ -225,14 +270,36 @@ def _filled_like(m: Machine, array: Value, dtype: Value = None) -> Value:
     return _converted(m, array, dtype)
 
 
+_ELEMENTWISE = (
+    "sqrt",
+    "exp",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tanh",
+    "ceil",
+    "floor",
+    "round",
+)
 _REDUCTIONS = ("sum", "prod", "mean", "std", "var", "max", "min", "argmax", "argmin")
 _METHODS: dict[str, Callable[..., Value]] = {
     **{name: partial(_reduced, name) for name in _REDUCTIONS},
     **{name: lambda m, array: _reshaped(m, array, -1) for name in ("flatten", "ravel")},
     "astype": lambda m, array, dtype, **options: replace(array, dtype=_dtype(dtype)),
     "copy": lambda m, array: array,
+    "cumsum": lambda m, array, axis=None: combine(
+        m, "truediv", array if axis is not None else _reshaped(m, array, -1)
+    ),
+    "dot": lambda m, array, other: (
+        _like(m, "matmul", array, other) if len(_shape_of(other) or ()) < 3 else UNKNOWN
+    ),
     "reshape": _reshaped,
-    "squeeze": lambda m, array, axis: _like(m, "squeeze", array, axis),
+    "squeeze": _squeezed,
+    "swapaxes": lambda m, array, first, second: _like(m, "transpose", array, first, second),
+    "tolist": _listed,
     "transpose": _transposed,
 }
 # The place of `size` among each distribution's parameters, and its dtype.
@@ -247,7 +314,12 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{f"numpy.{name}": partial(_as_function, name) for name in _METHODS},
     **{f"numpy.{name}": _filled for name in ("zeros", "ones", "empty")},
     **{f"numpy.{name}_like": _filled_like for name in ("zeros", "ones", "empty")},
-    **{f"numpy.{name}": _elementwise for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    **{f"numpy.{name}": partial(_elementwise, name) for name in _ELEMENTWISE},
+    **{
+        f"numpy.{name}": lambda m, *operands: combine(m, "", *operands)
+        for name in ("maximum", "minimum", "clip")
+    },
+    **{f"numpy.{name}": partial(_joined, name) for name in ("hstack", "vstack", "column_stack")},
     **{f"numpy.{name}": _converted for name in ("array", "asarray", "ascontiguousarray")},
     **{f"numpy.{name}": _stored for name in ("memmap", "fromfile", "frombuffer")},
     **{f"numpy.random.{name}": partial(_drawn, *kind) for name, kind in _DISTRIBUTIONS.items()},
@@ -259,7 +331,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "numpy.arange": lambda m, *bounds, dtype=None: _typed(
         _like(m, "arange", *bounds), _dtype(dtype, i64 if all(map(is_dim, bounds)) else ANY_DTYPE)
     ),
-    "numpy.clip": lambda m, *operands: combine(m, "clip", *operands),
+    "numpy.abs": lambda m, value: value if isinstance(value, Array) else UNKNOWN,
     "numpy.concatenate": lambda m, arrays, axis=0: _like(m, "concat", arrays, axis),
     "numpy.expand_dims": lambda m, array, axis: _like(m, "unsqueeze", array, axis),
     "numpy.eye": lambda m, rows, *, dtype=None: _filled(m, (rows, rows), dtype),
@@ -273,7 +345,10 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
         if _shape_of(start) == ()
         else UNKNOWN
     ),
+    "numpy.meshgrid": _grids,
+    "numpy.outer": lambda m, first, second: _like(m, "outer", first, second),
     "numpy.random.choice": _chosen,
     "numpy.random.permutation": _permuted,
+    "numpy.where": lambda m, test, yes, no: _typed(combine(m, "", test, yes, no), ANY_DTYPE),
     "numpy.stack": lambda m, arrays, axis=0: _like(m, "stack", arrays, axis),
 }

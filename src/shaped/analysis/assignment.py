@@ -138,6 +138,9 @@ def run_plain(m: Machine, node: ast.Assign) -> None:
         value = m.named(value, ast.unparse(node.targets[0]).removeprefix("self."))
     for target in node.targets:
         assign(m, target, value)
+    for each in (value if isinstance(value, tuple) else (value,)) if m.at_root else ():
+        if isinstance(each, ListValue):
+            m.cache["assigned", each] = node
     if m.at_root and (any(map(is_layer, leaves(value))) or _is_state(m, node.targets[0], value)):
         # The analysis follows whatever is stored, so the first value need not fix the type.
         m.overrule(node, "assignment", "var-annotated")
@@ -197,7 +200,9 @@ def run_augmented(m: Machine, node: ast.AugAssign) -> None:
 def run_delete(m: Machine, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Subscript):
-            calls.call_unknown(m, [expressions.evaluate(m, target.value)])
+            containers.delete_item(
+                m, *(expressions.evaluate(m, each) for each in (target.value, target.slice))
+            )
         else:
             assign(m, target, UNKNOWN)
 

@@ -44,6 +44,8 @@ from shaped.analysis.values import (
 )
 from shaped.shapes.dims import variable, variables
 
+_OF_NUMBERS = ("real", "imag", "numerator", "denominator")
+
 
 def read(m: Machine, value: Value, name: str) -> Value:
     found = find(m, value, name)
@@ -89,7 +91,9 @@ def find(m: Machine, value: Value, name: str) -> Value:
             return Native(lambda m, args, kwargs: replace(value, setter=args[0]))
         case tuple() if name in getattr(value, "_fields", ()):
             return getattr(value, name)
-        case ListValue() | DictValue() | tuple() | str():
+        case ListValue() | DictValue() | tuple() | str() | bytes() | int() | float() if (
+            name not in _OF_NUMBERS
+        ):
             return containers.method(value, name)
         case Choice() if all(isinstance(each, StaticTensor | Cell) for each in leaves(value)):
             return tensors.attribute(m, value, name)
@@ -159,8 +163,8 @@ def _of_class(m: Machine, instance: Instance, name: str) -> Value:
         return cls
     if name == "__dict__":
         open_up(m, instance)
-    if name == "_replace" and cls.is_record:
-        return Partial(External(path="dataclasses.replace"), (instance,))
+    if name in ("_replace", "_asdict") and cls.is_record:
+        return Partial(External(path=f"dataclasses.{name[1:]}"), (instance,))
     open_ended = (
         name == "state_dict" or cls.bases or instance.assumed or cls.find("__getattr__") is not MISSING
     )

@@ -51,7 +51,7 @@ def _length(m: Machine, value: Value) -> Value:
             return each.shape[0]
         if type(each) is Unknown:
             return attributes.member_of_unknown(m, each, ".shape[0]").size
-        return len(each) if isinstance(each, str) else length(items_of(m, each))
+        return len(each) if isinstance(each, str | bytes) else length(items_of(m, each))
 
     return split(m, present(m, value), of)
 
@@ -187,14 +187,31 @@ def mapping(m: Machine, function: Value, *sources: Value) -> Value:
 
 def _sorted(m: Machine, source: Value, **kwargs: Value) -> Value:
     items = spread(items_of(m, source))
-    if not kwargs and len(set(map(type, items))) <= 1 and all(isinstance(each, int | str) for each in items):
-        return new_list(tuple(sorted(items)))
+    keys = [each[0] if isinstance(each, tuple) and each else each for each in items]
+    if not kwargs and {*map(type, keys)} in ({int}, {str}) and len(set(keys)) == len(keys):
+        return new_list(tuple(items[keys.index(key)] for key in sorted(keys)))
     return new_list((Run(any_item(items), length(items)),))
 
 
 def _next(m: Machine, iterator: Value, *default: Value) -> Value:
     iterator = m.resolve(iterator)
-    return containers.pop(m, iterator, 0) if isinstance(iterator, ListValue) and not default else UNKNOWN
+    if not isinstance(iterator, ListValue):
+        return UNKNOWN
+    if not default:
+        return containers.pop(m, iterator, 0)
+    return conditions.decide(m, iterator, lambda: containers.pop(m, iterator, 0), lambda: default[0])
+
+
+def _filter(m: Machine, test: Value, source: Value) -> Value:
+    made = new_list()
+
+    def body(item: Value) -> Value:
+        passes = item if test is None else calls.call(m, test, [item])
+        conditions.decide(m, passes, lambda: containers.extend(m, made, (item,)), lambda: None)
+        return Jump.NEXT
+
+    loops.iterate(m, source, body)
+    return made
 
 
 def _dict(m: Machine, source: Value = (), /, **added: Value) -> Value:
@@ -211,7 +228,9 @@ def _get_attribute(m: Machine, owner: Value, name: Value, default: Value = UNKNO
 
 
 def _has_attribute(m: Machine, owner: Value, name: Value) -> Value:
-    if not isinstance(name, str) or not isinstance(m.resolve(owner), Instance):
+    if isinstance(owner := m.resolve(owner), StaticTensor | Array) and name in ("shape", "dtype", "ndim"):
+        return True
+    if not isinstance(name, str) or not isinstance(owner, Instance):
         return undecided()
     found = attributes.find(m, owner, name)
     return conditions.select(
@@ -274,7 +293,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     ),
     "divmod": lambda m, a, b: tuple(operators.binary(m, op, a, b) for op in (ast.FloorDiv(), ast.Mod())),
     "enumerate": _enumerate,
-    "filter": lambda m, test, source: new_list((Run(any_item(items_of(m, source))),)),
+    "filter": _filter,
     "float": _float,
     "getattr": _get_attribute,
     "hasattr": _has_attribute,
@@ -297,7 +316,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "slice": lambda m, *bounds: slice(*bounds) if 0 < len(bounds) < 4 else UNKNOWN,
     "sorted": _sorted,
     "staticmethod": lambda m, function: Descriptor("staticmethod", function),
-    "str": lambda m, value="": str(value) if isinstance(value, int | str) else UNKNOWN,
     "sum": _sum,
     "super": _super,
     "tuple": lambda m, source=(): _copy_of(m, source, spread),

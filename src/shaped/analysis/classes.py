@@ -18,6 +18,8 @@ from shaped.analysis.values import (
     Items,
     Scope,
     Value,
+    is_constant,
+    is_enum,
 )
 
 _TRANSPARENT = {"typing.Generic", "typing.Protocol", "abc.ABC", "builtins.object"}
@@ -52,7 +54,7 @@ def define(m: Machine, node: ast.ClassDef) -> Class:
             cls.annotations[statement.target.id] = statement.annotation
     for function in m.cache.pop(("methods", body), ()):
         function.owner = cls
-    if any(base.startswith("enum.") for base in cls.bases):
+    if is_enum(cls):
         _make_members(cls)
     return cls
 
@@ -112,7 +114,11 @@ def own_bindings(m: Machine, cls: Class, bindings: "matching.Bindings") -> "matc
 def construct(m: Machine, cls: Class, args: list[Value], kwargs: "calls.Keywords") -> Value:
     if "typing.TypedDict" in cls.bases:
         return calls.call(m, External(path="builtins.dict"), args, kwargs)
-    if any(base.startswith("enum.") for base in cls.bases) or cls.find("__new__") is not MISSING:
+    if is_enum(cls):
+        wanted = args[0] if len(args) == 1 and is_constant(args[0]) else MISSING
+        values = ((each, getattr(each, "fields", {}).get("value", each)) for each in cls.fields.values())
+        return next((member for member, value in values if value == wanted), UNKNOWN)
+    if cls.find("__new__") is not MISSING:
         return UNKNOWN
     made, count = Instance(cls), len(m.findings)
     if has_generated_init(cls):

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from shaped.analysis import attributes, calls, tensors
+from shaped.analysis import arrays, attributes, calls, tensors
 from shaped.analysis.joining import same
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import fork
@@ -138,6 +138,8 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, tested: bool =
         and right is not None
     ):
         return tensors.operate(m, name, [left, right])
+    if Array in (type(left), type(right)) and not tested:
+        return arrays.compared(m, left, right)
     if any(type(each) in (Unknown, Array) for each in options) and not tested:
         return UNKNOWN  # It may be a tensor.
     return select(left, lambda a: select(right, lambda b: _ordered(m, name, a, b)))

@@ -1,17 +1,15 @@
-"""Settings that come from JSON or from a command line."""
+"""Settings that come from a command line."""
 
 import argparse
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from shaped.analysis import calls, containers, standard_library
+from shaped.analysis import calls, constants, containers, standard_library
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import snapshot
 from shaped.analysis.values import (
     UNKNOWN,
-    DictValue,
     Native,
     Value,
     is_constant,
@@ -20,19 +18,6 @@ from shaped.analysis.values import (
 
 _TYPES = {"builtins.int": int, "builtins.float": float, "builtins.str": str}
 _ACTIONS = (None, "store", "store_true", "store_false", "append", "count")
-
-
-def _converted(data: object) -> Value:
-    if isinstance(data, dict):
-        return DictValue(entries={key: _converted(value) for key, value in data.items()})
-    return new_list(tuple(map(_converted, data))) if isinstance(data, list) else data
-
-
-def _from_json(m: Machine, text: Value, **options: Value) -> Value:
-    try:
-        return _converted(json.loads(text)) if isinstance(text, str) and not options else UNKNOWN
-    except ValueError:
-        return UNKNOWN
 
 
 def _parser(m: Machine, *args: Value, **options: Value) -> Value:
@@ -85,7 +70,7 @@ def _parsed(m: Machine, added: list[Value], line: Value) -> dict[str, Value]:
             name = f"args.{action.dest}"
             found[action.dest] = m.symbol(name) if single and action.type is int else m.named(UNKNOWN, name)
         return (
-            {key: _converted(value) for key, value in vars(parser.parse_args(line)).items()}
+            {key: constants.as_value(value) for key, value in vars(parser.parse_args(line)).items()}
             if exact
             else found
         )
@@ -100,5 +85,4 @@ def _is_literal(value: Value) -> bool:
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "argparse.ArgumentParser": _parser,
     "argparse.Namespace": standard_library.namespace,
-    "json.loads": _from_json,
 }

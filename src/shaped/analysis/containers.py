@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from shaped.analysis import arrays, attributes, calls, conditions, tensors, typed_reshape
+from shaped.analysis import arrays, attributes, calls, conditions, constants, tensors, typed_reshape
 from shaped.analysis.joining import any_entry, any_item, flatten, values_in
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import branch, mapped, present, snapshot, split
-from shaped.analysis.probing import parts
-from shaped.analysis.sequences import MOST_ITEMS, SOME, item_at, items_of, length, reverse, sliced, spread
+from shaped.analysis.sequences import SOME, item_at, items_of, length, reverse, sliced, spread
 from shaped.analysis.sources import MUTATORS
 from shaped.analysis.values import (
     MISSING,
@@ -29,8 +28,8 @@ from shaped.analysis.values import (
     StaticTensor,
     Unknown,
     Value,
-    is_constant,
     is_dim,
+    is_enum,
     is_key,
     is_layer,
     is_several,
@@ -39,7 +38,6 @@ from shaped.analysis.values import (
 )
 
 _TYPES = ("typing.", "builtins.", "shaped.", "dataclasses.")
-_PADDING = ("center", "expandtabs", "ljust", "rjust", "zfill", "__format__", "__mod__", "__mul__", "__rmul__")
 _MOST_KEYS_TRIED = 6
 
 
@@ -54,6 +52,8 @@ def read_item(m: Machine, owner: Value, key: Value) -> Value:
             return typed_reshape.with_shape(m, owner, key)
         case External(path="shaped.Gradients"):
             return snapshot(m, key)
+        case Class() if is_enum(owner):
+            return _known(owner.fields.get(key, MISSING)) if isinstance(key, str) else UNKNOWN
         case Class() | Form() | External() if not isinstance(owner, External) or owner.path.startswith(
             _TYPES
         ):
@@ -71,7 +71,7 @@ def read_item(m: Machine, owner: Value, key: Value) -> Value:
         case DictValue():
             return _get(m, owner, key, MISSING)
         case str():
-            return _on_constants(m, owner, "__getitem__", [key])
+            return _known(constants.folded(m, owner.__getitem__, [key], {}))
         case ListValue() if isinstance(items := m.resolve(owner.fields["items"]), Choice):
             return split(m, items, lambda each: read_item(m, new_list(each), key))
         case tuple() | ListValue() | Instance():
@@ -110,6 +110,16 @@ def write_item(m: Machine, owner: Value, key: Value, value: Value) -> None:
         isinstance(owner, Instance) and (setter := attributes.special(m, owner, "__setitem__")) is not MISSING
     ):
         calls.call(m, setter, [key, value])
+    else:
+        calls.call_unknown(m, [owner])
+
+
+def delete_item(m: Machine, owner: Value, key: Value) -> None:
+    owner, key = present(m, owner), m.resolve(key)
+    if isinstance(owner, DictValue):
+        _pop_entry(m, owner, key)
+    elif isinstance(owner, ListValue) and isinstance(key, int):
+        pop(m, owner, key)
     else:
         calls.call_unknown(m, [owner])
 
@@ -266,22 +276,18 @@ def _call_method(owner: Value, name: str, m: Machine, args: list[Value], kwargs:
     if name in table:
         if name in MUTATORS and args:
             admit_layers(m, items_of(m, args[-1]) if name == "extend" else (args[-1],))
+            if ("assigned", owner) in m.cache and isinstance(m.resolve(args[-1]), StaticTensor | Array):
+                # mypy asks for the type of a list that is read before it is filled.
+                m.overrule(m.cache["assigned", owner], "var-annotated")
         return calls.call_native(m, partial(table[name], m, owner), args, kwargs)
-    if isinstance(owner, str | tuple) and not kwargs:
-        return _on_constants(m, owner, name, args)
-    return calls.call_unknown(m, [owner]) if name in MUTATORS else UNKNOWN
+    if name in MUTATORS:
+        return calls.call_unknown(m, [owner])
+
+    def run(known: object, *given: object, **named: object) -> object:
+        return found(*given, **named) if (found := constants.method(known, name)) else UNKNOWN
+
+    return _known(constants.folded(m, run, [owner, *args], kwargs))
 
 
-def _on_constants(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
-    """A method of a string or a tuple is run, unless it might make a vast string."""
-    given = snapshot(m, (owner, *args))
-    known = all(isinstance(each, tuple | list | slice) or is_constant(each) for each in parts(given))
-    if not known or name in _PADDING or (name == "format" and ":" in owner):
-        return UNKNOWN
-    try:
-        result = getattr(owner, name)(*given[1:])
-    except (AttributeError, LookupError, TypeError, ValueError):
-        return UNKNOWN
-    if isinstance(result, list):
-        return new_list(tuple(result))
-    return result if is_constant(result) and len(str(result)) <= 8 * MOST_ITEMS else UNKNOWN
+def _known(value: Value) -> Value:
+    return UNKNOWN if value is MISSING else value

@@ -10,6 +10,7 @@ from shaped.analysis import (
     attributes,
     calls,
     conditions,
+    constants,
     containers,
     loops,
     modules,
@@ -254,19 +255,15 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
 
 def _text(m: Machine, node: ast.JoinedStr) -> Value:
     """Only a name such as `f"layer{i}"` matters."""
-    pieces = [
-        evaluate(m, getattr(each, "value", each) if isinstance(each, ast.FormattedValue) else each)
-        for each in node.values
-    ]
-    plain = all(
-        getattr(each, "format_spec", None) is None and getattr(each, "conversion", -1) == -1
-        for each in node.values
-    )
-    return (
-        "".join(map(str, pieces))
-        if plain and all(isinstance(each, str | int) for each in pieces)
-        else UNKNOWN
-    )
+    pieces = [evaluate(m, each) for each in node.values]
+    return "".join(pieces) if all(isinstance(each, str) for each in pieces) else UNKNOWN
+
+
+def _field(m: Machine, node: ast.FormattedValue) -> Value:
+    value, layout = evaluate(m, node.value), evaluate(m, node.format_spec) if node.format_spec else ""
+    if not (isinstance(value, str | int) and isinstance(layout, str)) or node.conversion != -1:
+        return UNKNOWN
+    return constants.folded(m, constants.formatted(layout, format), [value, layout], {})
 
 
 def _walrus(m: Machine, node: ast.NamedExpr) -> Value:
@@ -307,6 +304,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.DictComp: _comprehension,
     ast.Dict: _dict,
     ast.JoinedStr: _text,
+    ast.FormattedValue: _field,
     ast.NamedExpr: _walrus,
     ast.Yield: _yield,
     ast.YieldFrom: _yield,

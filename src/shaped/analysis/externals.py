@@ -6,16 +6,18 @@ from functools import cache, partial
 from typing import TypeVar, TypeVarTuple
 
 from shaped import dims, dtypes
-from shaped.analysis import calls, modules, sequences, tensors
+from shaped.analysis import calls, constants, modules, sequences, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.sources import in_library
-from shaped.analysis.values import UNKNOWN, External, Run, TypeVariable, Value
+from shaped.analysis.values import MISSING, UNKNOWN, External, Run, TypeVariable, Value
 from shaped.dtypes import DType
 from shaped.shapes import rules
 
 _CONSTANTS = {
     "typing.TYPE_CHECKING": True,
-    **{f"math.{name}": getattr(math, name) for name in ("pi", "e", "inf", "nan")},
+    **{f"math.{name}": getattr(math, name) for name in ("pi", "tau", "e", "inf", "nan")},
+    **{f"numpy.{name}": getattr(math, name) for name in ("pi", "e", "inf", "nan")},
+    "numpy.newaxis": None,
 }
 _SAME_AS = {
     "typing_extensions": "typing",
@@ -48,6 +50,7 @@ def _known() -> dict[str, Callable[..., Value]]:
         builtin_functions,
         collection_functions,
         configuration,
+        iteration_functions,
         library_functions,
         standard_library,
         transforms,
@@ -60,6 +63,7 @@ def _known() -> dict[str, Callable[..., Value]]:
         | arrays.FUNCTIONS
         | collection_functions.FUNCTIONS
         | configuration.FUNCTIONS
+        | iteration_functions.FUNCTIONS
         | library_functions.FUNCTIONS
         | transforms.FUNCTIONS
     )
@@ -105,6 +109,10 @@ def public_names(module: str) -> list[str]:
 def call(m: Machine, callee: External, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if callee.path == "builtins.zip" and len(args) == 1 and isinstance(rows := args[0], Run):
         return sequences.columns_of(m, rows)
+    if (pure := constants.FUNCTIONS.get(callee.path)) and (
+        found := constants.folded(m, pure, args, kwargs)
+    ) is not MISSING:
+        return found
     if known := _known().get(callee.path):
         return calls.call_native(m, partial(known, m), args, kwargs)
     package = callee.path.rpartition(".")[0]

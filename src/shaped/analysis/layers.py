@@ -8,6 +8,7 @@ from inspect import Parameter, signature
 from shaped.analysis import attributes, calls, matching, specs, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import mapped, snapshot
+from shaped.analysis.sequences import items_of, sliced
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
@@ -88,12 +89,21 @@ def call_method(m: Machine, function: Function, args: list[Value], kwargs: dict[
         return calls.call(m, External(path="shaped.Parameter"), [tensors.operate(m, "uniform", args[:1])])
     if name == "quantize" and owner is None:
         return receiver
+    if name == "__getitem__" and owner and owner.name == "_Container" and isinstance(args[-1], slice):
+        return _part(m, receiver, args[-1])
     if owner and owner.name == "Module":
         return _of_module(m, function, receiver, [*args[1:], *kwargs.values()])
     if name == "__call__" and owner and owner.name in LAYERS and owner.name.startswith(_BY_RULE):
         _require_dtype(m, owner.name, receiver, [*args[1:], *kwargs.values()])
         return _by_rule(m, owner.name, receiver, args[1:], kwargs)
     return MISSING
+
+
+def _part(m: Machine, container: Value, key: slice) -> Value:
+    if not isinstance(container, Instance):
+        return UNKNOWN
+    kind = next(each for each in container.cls.mro if each.scope.source.is_library)
+    return calls.call(m, kind, list(sliced(items_of(m, container), snapshot(m, key))))
 
 
 def _by_rule(m: Machine, name: str, layer: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:

@@ -4,7 +4,7 @@ import ast
 import operator
 from typing import Final
 
-from shaped.analysis import arrays, attributes, calls, containers, specs, tensors
+from shaped.analysis import arrays, attributes, calls, constants, containers, specs, tensors
 from shaped.analysis.machine import Machine
 from shaped.analysis.paths import present, split
 from shaped.analysis.sequences import MOST_ITEMS, as_run, items_of, length, spread
@@ -71,6 +71,9 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
     for own, other, method in ((a, b, f"__{name}__"), (b, a, f"__r{name}__")):
         if isinstance(own, Instance) and (found := attributes.special(m, own, method)) is not MISSING:
             return calls.call(m, found, [other])
+    if isinstance(a, str) and name == "mod":
+        made = constants.folded(m, constants.formatted(a, a.__mod__), [b], {})
+        return UNKNOWN if made is MISSING else made
     if isinstance(a, tuple | ListValue) or isinstance(b, tuple | ListValue):
         return _on_sequences(m, name, a, b)
     if isinstance(a, DictValue) and name == "or":

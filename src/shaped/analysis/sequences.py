@@ -8,6 +8,7 @@ from shaped.analysis.paths import present, snapshot
 from shaped.analysis.values import (
     MISSING,
     UNKNOWN,
+    Array,
     Cell,
     Choice,
     DictValue,
@@ -17,6 +18,7 @@ from shaped.analysis.values import (
     Run,
     StaticTensor,
     Value,
+    array_or_scalar,
     is_several,
     new_list,
 )
@@ -38,7 +40,9 @@ def items_of(m: Machine, value: Value) -> Items:
             return tuple(entries) if isinstance(entries, dict) else SOME
         case StaticTensor() | Cell():
             return _rows(m, value)
-        case str() if len(value) <= MOST_ITEMS:
+        case Array() if value.shape:
+            return (Run(array_or_scalar(value.shape[1:], value.dtype), value.shape[0]),)
+        case str() | bytes() if len(value) <= MOST_ITEMS:
             return tuple(value)
         case Instance():
             return m.iterate(m, value)

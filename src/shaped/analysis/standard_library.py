@@ -1,7 +1,6 @@
 """What the functions of the standard library give, where that can matter to a shape."""
 
 import ast
-import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +11,14 @@ from shaped.analysis import (
     builtin_functions,
     calls,
     classes,
+    containers,
     matching,
     operators,
     specs,
 )
-from shaped.analysis.joining import any_item
 from shaped.analysis.machine import Machine
-from shaped.analysis.paths import as_size, snapshot
-from shaped.analysis.sequences import MOST_ITEMS, SOME, items_of, sliced, spread
+from shaped.analysis.paths import snapshot
+from shaped.analysis.sequences import items_of
 from shaped.analysis.values import (
     MISSING,
     REAL,
@@ -35,11 +34,8 @@ from shaped.analysis.values import (
     Mutable,
     Native,
     Partial,
-    Run,
     TypeVariable,
     Value,
-    is_several,
-    new_list,
 )
 from shaped.shapes.dims import DYNAMIC
 
@@ -54,6 +50,10 @@ def _wrapping(wrapped: Value, m: Machine, args: list[Value], kwargs: dict[str, V
     if args and isinstance(args[0], Function):
         args[0].wrapped = wrapped
     return args[0] if args else UNKNOWN
+
+
+def _item_getter(key: Value, m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    return containers.read_item(m, args[0], key) if args else UNKNOWN
 
 
 def _dataclass(m: Machine, cls: Value = None, **options: Value) -> Value:
@@ -147,27 +147,6 @@ def _reduce(m: Machine, function: Value, source: Value, start: Value = MISSING) 
     )
 
 
-def _pairs(m: Machine, source: Value) -> Value:
-    items = items_of(m, source)
-    return builtin_functions.zipped(m, sliced(items, slice(-1)), sliced(items, slice(1, None)))
-
-
-def _combinations(m: Machine, *sources: Value) -> Value:
-    columns = [spread(items_of(m, each)) for each in sources]
-    if (
-        any(is_several(each) for column in columns for each in column)
-        or math.prod(map(len, columns)) > MOST_ITEMS
-    ):
-        return new_list((Run(tuple(map(any_item, columns))),))
-    return new_list(tuple(itertools.product(*columns)))
-
-
-def _running(m: Machine, source: Value) -> Value:
-    items = spread(items_of(m, source))
-    add = partial(operators.binary, m, ast.Add())
-    return new_list(SOME if any(map(is_several, items)) else tuple(itertools.accumulate(items, add)))
-
-
 def _cast(m: Machine, annotation: Value, value: Value) -> Value:
     spec, bindings = specs.read(m, annotation, m.frame.scope), dict(m.frame.bindings)
     if spec.kind == "any":
@@ -208,6 +187,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "copy.copy": lambda m, value: _copy(m, value, False, {}),
     "copy.deepcopy": lambda m, value: _copy(m, value, True, {}),
     "dataclasses.asdict": lambda m, record: DictValue(entries=_fields_of(m, record) or UNKNOWN),
+    "dataclasses.astuple": lambda m, record: (
+        tuple(found.values()) if (found := _fields_of(m, record)) else UNKNOWN
+    ),
     "dataclasses.dataclass": _dataclass,
     "dataclasses.field": _field,
     "dataclasses.replace": _replace,
@@ -217,20 +199,10 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     ),
     "functools.reduce": _reduce,
     "functools.wraps": lambda m, wrapped: Native(partial(_wrapping, wrapped)),
-    "itertools.accumulate": _running,
-    "itertools.chain": lambda m, *sources: new_list(
-        tuple(item for each in sources for item in items_of(m, each))
-    ),
-    "itertools.cycle": lambda m, source: new_list((Run(any_item(items_of(m, source))),)),
-    "itertools.islice": lambda m, source, *bounds: new_list(
-        sliced(items_of(m, source), slice(*bounds[:3] or [None]))
-    ),
-    "itertools.pairwise": _pairs,
-    "itertools.product": _combinations,
-    "itertools.repeat": lambda m, item, count=DYNAMIC: new_list((Run(item, as_size(m, count)),)),
     "math.ceil": partial(builtin_functions.rounded, math.ceil),
     "math.floor": partial(builtin_functions.rounded, math.floor),
     "math.prod": _product,
+    "operator.itemgetter": lambda m, key: Native(partial(_item_getter, key)),
     "tqdm.tqdm": lambda m, source=UNKNOWN, *args, **options: source,
     "tqdm.trange": lambda m, *bounds, **options: calls.call(m, External(path="builtins.range"), list(bounds)),
     "types.SimpleNamespace": namespace,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, TypeAlias, TypeGuard
 
-from shaped.dtypes import FLOATS, DType
+from shaped.dtypes import FLOATS, INTEGERS, DType, i64
 from shaped.shapes.dims import DYNAMIC, Dim, Dims, Symbolic
 from shaped.shapes.dtype_solving import ANY_DTYPE, DTypeVariable, StaticDType
 from shaped.shapes.solving import UNKNOWN_RANK, Pattern, Variadic
@@ -298,8 +298,19 @@ def is_key(value: Value) -> bool:
     return is_constant(value) or is_layer(value)
 
 
+def is_enum(cls: Class) -> bool:
+    return any(base.startswith("enum.") for base in cls.bases)
+
+
 def is_layer(value: Value) -> bool:
     return isinstance(value, Instance) and value.cls.derives("Module")
+
+
+def array_or_scalar(shape: Dims, dtype: StaticDType) -> Value:
+    """One of NumPy's integers may be used as a size, and so is no array here."""
+    if shape or not (isinstance(dtype, type) and dtype in INTEGERS):
+        return Array(shape=shape, dtype=dtype)
+    return DYNAMIC if dtype is i64 else UNKNOWN
 
 
 def leaves(value: Value) -> list[Value]:

@@ -44,9 +44,9 @@ class Linear(Module, Generic[In, Out]):
         self.bias = initial.by_fan_in((out_features,), in_features) if bias else None
 
     # Only a tensor of unknown rank fits the first. Given one, as in `linear(relu(x))`, pyright would leave
-    # `Dims` unsolved in the second, and then reject correct code.
+    # `Dims` unsolved in the second, and then reject correct code. Its last axis suits any override.
     @overload
-    def __call__(self, x: Tensor[DT, None, None, None, None, None, None]) -> Tensor[DT, *tuple[Any, ...]]: ...
+    def __call__(self, x: Tensor[DT, None, None, None, None, None, Any]) -> Tensor[DT, *tuple[Any, ...]]: ...
     @overload
     def __call__(self, x: Tensor[DT, *Dims, In]) -> Tensor[DT, *Dims, Out]: ...
     def __call__(self, x: AnyTensor) -> AnyTensor:
