@@ -101,6 +101,14 @@ def test_a_huge_pixel_reaches_only_its_own_windows_and_a_blank_region_stays_zero
     np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=3e-4)
 
 
+@pytest.mark.parametrize("special", [1, np.inf])
+def test_an_image_smaller_than_a_square_stays_within_its_buffers(special):
+    x, weight = normal(3, 64, 3, 2), normal(20, 64, 3, 3)
+    x[2, 7, 2, 1] = special
+    with Fences(after=True).everywhere():
+        np.testing.assert_allclose(convolved(x, weight, 4), convolved(x, weight, 0), atol=3e-4)
+
+
 def test_sizes_may_vary_and_weights_may_change():
     layer = sh.nn.Conv2d(64, 64, 3, padding=1, bias=False).freeze()
     compiled, used = sh.jit(lambda x: layer(x.permute(0, 3, 1, 2))), []
@@ -110,7 +118,7 @@ def test_sizes_may_vary_and_weights_may_change():
         wanted = exactly(x.transpose(0, 3, 1, 2), weight)
         np.testing.assert_allclose(compiled(sh.tensor(x)).numpy(), wanted, atol=3e-4)
         used.append((compiled._last[0].compiled.program, sides(compiled)))
-    assert used[1] == used[2] == used[3] and used[1][1]
+    assert used[1] == used[2] == used[3] == used[4] and used[1][1]
 
 
 def test_frozen_weights_are_transformed_once_also_if_another_program_has_packed_them():

@@ -104,6 +104,16 @@ def test_example_models_at_several_sizes(name, export):
     export(model, *calls[0][1]).check(model, *calls)
 
 
+def test_a_convolution_by_winograds_method_takes_images_smaller_than_its_squares(export):
+    layer = nn.Conv2d(64, 64, 3, padding=1).freeze()
+
+    def convolve(x: Tensor[f32, L[2], B, T, L[64]]):
+        return layer(x.permute(0, 3, 1, 2)).relu()
+
+    calls = [({"B": b, "T": t}, [sh.normal((2, b, t, 64))]) for b, t in ((24, 30), (3, 2), (9, 5))]
+    export(convolve, *calls[0][1]).check(convolve, *calls)
+
+
 def test_the_digit_classifier_is_small_and_checks_what_it_is_given(export):
     model, images = Classifier(128), sh.uniform((5, 8, 8))
     program = export(model, images[:1])

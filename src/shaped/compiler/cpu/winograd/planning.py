@@ -26,10 +26,8 @@ from shaped.compiler.cpu.tiling import (
 from shaped.compiler.cpu.winograd.matrices import TAPS
 from shaped.compiler.cpu.winograd.routines import (
     CHANNEL,
-    COLUMN,
     FILTER,
     FLOAT_BYTES,
-    ROW,
     Blocking,
     Convolution,
     Convolve,
@@ -98,12 +96,7 @@ def _chosen(kernel: LoopKernel, machine: Machine, threads: int) -> tuple[Convolu
     times = {side: _time(typical, side, is_steady, machine) for side in sides}
     cold = extents[CHANNEL] * extents[FILTER] * FLOAT_BYTES * COLD_BYTE
     for side in sorted(sides, key=lambda side: times[side] + cold * (side + TAPS - 1) ** 2):
-        # With dynamic sizes, the last two comparisons become guards.
-        if (
-            times[side] * LEAST_GAIN < cycles_of(kernel, machine)
-            and extents[ROW] >= side
-            and extents[COLUMN] >= side
-        ):
+        if times[side] * LEAST_GAIN < cycles_of(kernel, machine):
             return convolution, _best_blocking(typical, side, machine, threads)
     return None
 

@@ -17,7 +17,7 @@ from shaped.compiler.cpu.tiles import Tile
 from shaped.compiler.cpu.winograd.matrices import TAPS, matrices, transform
 from shaped.compiler.ir.nests import Nest
 from shaped.compiler.memory import ALIGNMENT
-from shaped.core.sizes import ceil_divide
+from shaped.core.sizes import at_most, ceil_divide, larger, smaller
 
 # The last loops of a convolution's nest. Those before them count images.
 ROW, COLUMN, FILTER, TAP_ROW, TAP_COLUMN, CHANNEL = range(-6, 0)
@@ -217,9 +217,19 @@ class _Emitter:
         indices, overlaps = dict(enumerate(images)), list[Index]()
         for loop, number in ((ROW, row), (COLUMN, column)):
             due = as_value(code.scale(number, self.side))
-            indices[loop] = code.intrinsic("smin", due, as_value(self.nest.extents[loop] - self.side))
+            indices[loop] = code.intrinsic(
+                "smin", due, as_value(larger(0, self.nest.extents[loop] - self.side))
+            )
             overlaps.append(code.binary("sub", due, indices[loop]))
         return indices, overlaps
+
+    def _clamped(self, row: Index, column: Index, beyond: int = 0) -> dict[int, Index]:
+        """A pixel of a square that reads `beyond` its results. An image smaller than that repeats its edge."""
+        indices = {ROW: row, COLUMN: column}
+        for loop, index in indices.items():
+            if not at_most(self.side, extent := self.nest.extents[loop]):
+                indices[loop] = self.code.intrinsic("smin", as_value(index), as_value(extent - 1 + beyond))
+        return indices
 
     def _transform_inputs(self, first: Index, number: Index) -> None:
         code, channels = self.code, self.nest.extents[CHANNEL]
@@ -232,7 +242,9 @@ class _Emitter:
                 code,
                 matrices(self.side).inputs,
                 Type(FLOAT, count),
-                lambda row, column: point.at({ROW: row, COLUMN: column}).wide(self.image, count).value,
+                lambda row, column: (
+                    point.at(self._clamped(row, column, TAPS - 1)).wide(self.image, count).value
+                ),
                 lambda row, column, x: code.store(x, self._place(target, self.input_plane, row, column)),
             )
 
@@ -317,7 +329,8 @@ class _Emitter:
                 )
                 own.store_all()
 
-            rows, columns = ((each, self.side, 1) for each in overlaps)
+            ends = [smaller(self.side, each) for each in self.nest.extents[ROW:FILTER]]
+            rows, columns = ((first, end, 1) for first, end in zip(overlaps, ends, strict=True))
             code.each(rows, lambda row: code.each(columns, partial(epilogue, row)))
 
         end = code.add(filters, code.remaining(extent, filters, self.blocking.width))
@@ -354,7 +367,10 @@ class _Emitter:
             strides = (self.nest.steps[self.image].strides or ())[ROW:FILTER]
             for pixel, total in zip(pixels, totals, strict=True):
                 single = code.load(
-                    Type(FLOAT), advanced(code, tap.addresses[self.image], FLOAT, pixel, strides)
+                    Type(FLOAT),
+                    advanced(
+                        code, tap.addresses[self.image], FLOAT, [*self._clamped(*pixel).values()], strides
+                    ),
                 )
                 following.append(code.intrinsic("fmuladd", code.splat(single, point.width), weights, total))
             return following
