@@ -99,9 +99,7 @@ def _counted(op: Op, key: tuple[Any, ...], call: Call) -> Kernel:
         if (found := op.plans.get(key)) and found[3] is call.kernel:
             op.plans[key] = (found[0], kernel, *found[2:])
 
-    script = Script((), [call], [len(call.operands)], use)
-    script.run = call.kernel
-    return script.counted
+    return Script((), [call], [len(call.operands)], use, call.kernel).counted
 
 
 def is_compiled(kernel: Kernel) -> bool:

@@ -37,10 +37,11 @@ class Script:
         calls: Sequence[Call],
         results: Sequence[int],
         on_change: Callable[[Kernel], object],
+        run: Kernel | None = None,
     ) -> None:
         self.constants, self.calls, self.results, self._on_change = constants, calls, results, on_change
         self._left = TABULATED_AFTER
-        self.run: Kernel = self._in_turn
+        self.run: Kernel = run or self._in_turn
 
     def _in_turn(self, *arrays: Array) -> Array:
         """The only result, or a list of several."""

@@ -179,7 +179,12 @@ class Size:
 
 def is_dynamic(*sizes: object) -> bool:
     """Whether any of them is a `Size`."""
-    return any(isinstance(each, Size) for each in sizes)
+    for each in sizes:
+        if type(each) is not int and isinstance(each, Size):
+            break
+    else:
+        return False
+    return True
 
 
 def typical(size: int) -> int:

@@ -98,6 +98,9 @@ def planned(planner: Callable[..., T]) -> Callable[..., T]:
 
 def _has_dynamic(key: object) -> bool:
     """A verdict on dynamic sizes holds only under the guards that it adds."""
+    kind = type(key)
+    if kind in _OWN_KEYS or kind is type:
+        return False
     if type(key) is tuple:
         return any(map(_has_dynamic, key))
     return is_dynamic(*key.shape) if type(key) is Signature else is_dynamic(key)
@@ -140,7 +143,7 @@ def _key(argument: Any, tensors: list[Value]) -> object:
 
 
 def _mapped(argument: Any, leaf: Callable[[Any], Any]) -> Any:
-    if isinstance(argument, tuple | list):
+    if isinstance(argument, (tuple, list)):
         items = [_mapped(each, leaf) for each in argument]
         return items if isinstance(argument, list) else tuple(items)
     if isinstance(argument, slice):
