@@ -21,6 +21,7 @@ Seen: TypeAlias = list[tuple[bool, Value]]
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 
 _MOST_LAYERS = 8
+_CONTAINERS = ("list", "tuple", "dict", "optional", "sequence")
 
 
 class Outdated(BaseException):
@@ -89,7 +90,7 @@ def check(
     if touched is not None and (edited := list(_edited(source.tree, touched))):
         names["__name__"] = source.module
         chosen += edited
-        if not all(map(_is_annotated, edited)):
+        if not (all(map(_is_annotated, edited)) and any(map(_names_sizes, edited))):
             chosen += _entry_points(source.tree, touched, last.reach if last else {})
     report = project.check(path, module)
     read = project.sources.closure(source).values()
@@ -142,6 +143,12 @@ def _edited(owner: ast.Module | ast.ClassDef, touched: Collection[int]) -> Itera
 
 def _is_annotated(function: Definition) -> bool:
     return all(each.annotation or each.arg in ("self", "cls") for each in function.args.args)
+
+
+def _names_sizes(function: Definition) -> bool:
+    """An `int`, a config or a bare `Tensor` says no more of a shape than no annotation does."""
+    annotations = [ast.unparse(each.annotation) for each in function.args.args if each.annotation]
+    return any("[" in each and not each.lower().startswith(_CONTAINERS) for each in annotations)
 
 
 def _entry_points(
