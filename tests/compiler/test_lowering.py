@@ -9,6 +9,7 @@ from numpy.random import default_rng
 
 import shaped as sh
 from shaped import nn
+from tests.compiler.fuzz.thresholds import everything_large
 
 
 def kernels(function, *arguments):
@@ -176,3 +177,16 @@ def test_an_eager_kernels_large_result_is_an_output_and_an_operand_and_stays_as_
         shifted, plain = (torch.view_as_real(torch.fft.rfft(torch.tensor(x) + each)) for each in (1, 0))
         for found, wanted in zip(results, (shifted, shifted.square().sum(-1), plain[::2]), strict=True):
             np.testing.assert_allclose(found.numpy(), wanted.numpy(), 1e-4, 1e-3)
+
+
+def test_code_for_another_thread_count_may_lay_its_result_out_otherwise():
+    x, weight = sh.normal((1, 65, 20, 16)), sh.normal((8, 65, 3, 2))
+    wanted = torch.conv2d(torch.from_dlpack(x), torch.from_dlpack(weight), padding=1).numpy()
+    convolve, before = sh.jit(lambda x, weight: sh.conv2d(x, weight, padding=1)), sh.get_num_threads()
+    np.testing.assert_allclose(convolve(x, weight).numpy(), wanted, atol=2e-4)
+    sh.set_num_threads(before + 1)
+    try:
+        with everything_large():
+            np.testing.assert_allclose(convolve(x, weight).numpy(), wanted, atol=2e-4)
+    finally:
+        sh.set_num_threads(before)

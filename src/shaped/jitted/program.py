@@ -141,7 +141,7 @@ class Program:
 
     def stale_reason(self) -> str | None:
         """Why it can no longer run, if it cannot."""
-        if self.variables and self._threads != threads.get_num_threads():
+        if self._threads != threads.get_num_threads():
             return "the number of threads changed"
         return None if self.fits() else "a parameter was frozen or converted"
 
@@ -185,14 +185,9 @@ class Program:
     def _run_anew(
         self, arrays: Sequence[Array], outputs: list[Array], sizing: Sizing | None
     ) -> Sequence[AnyTensor] | None:
-        version, executable = threads.version[0], self.executable
+        version = threads.version[0]
         if self._threads != threads.get_num_threads():
-            if self.variables:
-                return None
-            self._threads, executable = (
-                threads.get_num_threads(),
-                self._built([each.cell._array for each in self.held]),
-            )
+            return None
         # A cell that is only read may need another array, which must not be changed under other readers.
         read, checked = [each for each in self.held if not each.written], []
         for cell, own, _, _ in read:
@@ -206,18 +201,16 @@ class Program:
             if not self.fits():
                 return None
             if checked == [each.cell._version for each in read]:
-                return self._bind_and_run(executable, version, arrays, outputs, sizing)
+                return self._bind_and_run(version, arrays, outputs, sizing)
         return self._run_anew(arrays, outputs, sizing)
 
     def _bind_and_run(
         self,
-        executable: Executable,
         version: object,
         arrays: Sequence[Array],
         outputs: list[Array],
         sizing: Sizing | None,
     ) -> Sequence[AnyTensor]:
-        self.executable = executable
         binding = self._bind(version)
         # Values that are lent and then replaced serve one call.
         is_lasting = not (self.lends and self._footprint.writes)

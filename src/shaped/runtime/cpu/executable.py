@@ -127,7 +127,7 @@ class Executable:
                 idle.append(arena)
             return outcome
 
-        # Its code must outlive it, also if another thread meanwhile gives the program another executable.
+        # Its code must outlive it.
         vars(launch)["executable"] = self
         return launch if self._formulas else partial(launch, cast(Layout, self.layout(())))
 
