@@ -144,3 +144,8 @@ def test_losses_stay_finite(run, loss, expected):
     value, slope = run(sh.value_and_grad(loss), sh.tensor(LOGITS))
     assert value.item() == pytest.approx(expected)
     assert slope.isfinite().all()
+
+
+def test_a_dtype_in_the_place_of_a_number_is_named():
+    with pytest.raises(TypeError, match="cannot call normal with the dtype bf16 in place of a number"):
+        sh.normal((2,), sh.bf16)

@@ -32,6 +32,8 @@ def refusal(call: str, cause: str, *tensors: TensorType) -> ShapeError:
 
 def kind_of(value: object) -> str:
     """What an error calls an argument of the wrong class. A rule sees a tensor's type in place of the tensor."""
+    if isinstance(value, type) and issubclass(value, DType):
+        return f"the dtype {value}"
     return "a tensor" if isinstance(value, TensorType) else type(value).__name__
 
 
