@@ -78,4 +78,5 @@ def test_the_main_job(source, version, pins, sources, tmp_path):
 
     # Every op has an example in its docstring, so these try the whole API on this Python and this NumPy.
     shutil.copy(ROOT / "conftest.py", tmp_path)
-    run(scripts / "pytest", "--doctest-modules", "--pyargs", "shaped", cwd=tmp_path)
+    needing_an_extra = "--ignore-glob=*/to_onnx/*"
+    run(scripts / "pytest", "--doctest-modules", needing_an_extra, "--pyargs", "shaped", cwd=tmp_path)

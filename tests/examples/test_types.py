@@ -41,7 +41,11 @@ def errors(tmp_path_factory):
         source = (ROOT / "examples" / f"{name}.py").read_text(encoding="utf-8")
         assert source.count(right) == 1, right
         (folder / f"mistake_{number}.py").write_text(source.replace(right, wrong), encoding="utf-8")
-    command = [sys.executable, "-m", "shaped", "check", "--strict", *EXAMPLES, *folder.iterdir()]
+    # The hub's client names these in annotations that the examples do not use, and they take most of a minute to read.
+    unread = "[mypy-torch.*,transformers.*,jax.*,pandas.*,scipy.*,IPython.*]\nfollow_imports = skip\n"
+    config = tmp_path_factory.mktemp("config") / "mypy.ini"
+    config.write_text((ROOT / "mypy.ini").read_text().replace("$MYPY_CONFIG_FILE_DIR", str(ROOT)) + unread)
+    command = [sys.executable, "-m", "shaped", "check", "--config-file", config, *EXAMPLES, *folder.iterdir()]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1, done.stdout + done.stderr
     return [line for line in done.stdout.splitlines() if ": error: " in line]
