@@ -61,7 +61,7 @@ def sources(tmp_path_factory):
 def test_the_main_job(source, version, pins, sources, tmp_path):
     run(interpreter(version), "-m", "venv", "venv", cwd=tmp_path)
     scripts = tmp_path / "venv" / "bin"
-    wanted = f"{PROJECT['name']}[demo] @ {sources[source]}"
+    wanted = f"{PROJECT['name']}[demo,onnx] @ {sources[source]}"
     run(scripts / "pip", "install", "--no-compile", wanted, "pytest", *pins, cwd=tmp_path)
     for name in ("digits.py", "tour.py"):
         shutil.copy(ROOT / "examples" / name, tmp_path)
@@ -78,5 +78,4 @@ def test_the_main_job(source, version, pins, sources, tmp_path):
 
     # Every op has an example in its docstring, so these try the whole API on this Python and this NumPy.
     shutil.copy(ROOT / "conftest.py", tmp_path)
-    needing_an_extra = "--ignore-glob=*/to_onnx/*"
-    run(scripts / "pytest", "--doctest-modules", needing_an_extra, "--pyargs", "shaped", cwd=tmp_path)
+    run(scripts / "pytest", "--doctest-modules", "--pyargs", "shaped", cwd=tmp_path)
