@@ -32,6 +32,8 @@ def install(folder, extras):
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     print(f"Installing into {folder}. The first time takes a few minutes.", flush=True)
     run(python, "-m", "pip", "install", "--quiet", "--editable", f".[{extras}]")
+    # pip compiles an installed package, but not an editable one, and the tests start hundreds of processes.
+    run(python, "-m", "compileall", "-q", "src")
     return python
 
 
