@@ -77,7 +77,7 @@ def main() -> None:
         results[name] = compare(libraries, jobs[name], options.rounds)
         print_row(name, jobs[name].args, *[duration(each.median) for each in results[name].values()])
     report_floors(results, jobs)
-    if not options.without:
+    if {"shaped eager", "torch", "jax"} <= libraries.keys():
         report_costs(results)
     if options.chart:
         draw(results, options.chart)
