@@ -89,27 +89,27 @@ class Program:
         self.variables, self._scope = list(renaming.variables), renaming.scope
         # Packing a constant once pays only if no optimizer changes it between calls.
         steady: Role = "input" if self.trains else "constant"
-        self._sources = [
+        sources = [
             *[Source("input", each) for each in strides],
             *[Source("state" if node in graph.updates else steady) for node in graph.state],
             *[Source("constant", strides_of(each)) for each in graph.constants.values()],
         ]
         self._threads = threads.get_num_threads()
-        self.executable = self._built([each._array for each in used])
+        self.executable = self._built(sources, [each._array for each in used])
         self._shapes = _shapes_of(self.graph.outputs, self._scope)
         self.fixed = None if self.variables else cast(Sizing, self.sizing(()))
         self._allocators = self.fixed.allocators if self.fixed else []
         self._hold(used)
 
-    def _built(self, state: Sequence[Array]) -> Executable:
+    def _built(self, wanted: list[Source], state: Sequence[Array]) -> Executable:
         """A weight that another program keeps in another layout is packed as it is used."""
-        executable = self._runtime.build(self.graph, self._sources, self._scope)
-        bound, sources = [*state, *self.graph.constants.values()], list(self._sources)
+        executable = self._runtime.build(self.graph, wanted, self._scope)
+        bound, sources = [*state, *self.graph.constants.values()], list(wanted)
         for position, layouts in executable.packs.items():
             if has_other_copy(bound[position], layouts):
                 at = len(self.graph.inputs) + position
                 sources[at] = sources[at]._replace(role="input")
-        if sources == self._sources:
+        if sources == wanted:
             return executable
         return self._runtime.build(self.graph, sources, self._scope)
 

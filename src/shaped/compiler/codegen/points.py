@@ -256,8 +256,8 @@ class Reducer:
         return running.call(self.function, running, running.like(whole)).value
 
     def across_lanes(self, point: Point, total: IRValue) -> IRValue:
-        code, width = point.code, 1 << (total.type.width - 1).bit_length()
-        total = code.widen(total, width, self.identity(point.lanes(1)).value)
+        """`total` has a power of two of them."""
+        code, width = point.code, total.type.width
         while width := width // 2:
             halves = [code.shuffle(total, range(start, start + width)) for start in (0, width)]
             low, high = (Symbol(point.lanes(width), half, self.dtype) for half in halves)

@@ -86,7 +86,8 @@ class _Group:
         if self._join(first):
             self._grow(ahead)
             smallest = self._costs.slice_bytes * self._costs.smallest_slice_share
-            self._counts = [n for n in self._counts if typical(n) * smallest <= self._largest_bytes()]
+            largest = self._largest_bytes()
+            self._counts = [n for n in self._counts if typical(n) * smallest <= largest]
 
     def _grow(self, ahead: Sequence[Action]) -> None:
         needed = (0, 0)
