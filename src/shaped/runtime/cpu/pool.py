@@ -10,6 +10,7 @@ import numpy as np
 
 from shaped.core import system, threads
 from shaped.runtime.cpu.linking import Engine, provide
+from shaped.runtime.cpu.native_functions import METH_NOARGS, METH_O, for_ever, native_function
 from shaped.runtime.cpu.stored import fixed_code
 
 # Words of 8 bytes in a pair of cache lines, which some processors fetch together.
@@ -50,12 +51,6 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
 _RUN = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.py_object)
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-# CPython's flags for a function of no argument, and of one.
-_CONVENTIONS = (4, 8)
-_NAME = ctypes.create_string_buffer(b"native")
 
 
 @cache
@@ -71,18 +66,7 @@ def _scheduler() -> Engine:
     provide(ctypes.pythonapi, "PyThread_acquire_lock", "PyThread_release_lock")
     provide(ctypes.pythonapi, "PyErr_Occurred", "PyLong_FromLongLong")
     provide(*system.yield_function())
-    engine = fixed_code("shaped.runtime.cpu.scheduler")
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    return engine
-
-
-@cache
-def _definition(arguments: int) -> int:
-    """The address of a `PyMethodDef`, which must outlive its functions."""
-    address: int = _calloc(4, 8)
-    words = (_WORD * 3).from_address(address)
-    words[0], words[1], words[2] = ctypes.addressof(_NAME), _entry("builtin"), _CONVENTIONS[arguments]
-    return address
+    return for_ever(fixed_code("shaped.runtime.cpu.scheduler"))
 
 
 def as_builtin(function: int, memory: ctypes.Array[Any], arguments: int) -> Callable[..., int]:
@@ -91,8 +75,7 @@ def as_builtin(function: int, memory: ctypes.Array[Any], arguments: int) -> Call
     It keeps the interpreter's lock.
     """
     words = np.array([function, ctypes.addressof(memory)], np.uint64)
-    made: Callable[..., int] = _new_builtin(_definition(arguments), (words, memory), None)
-    return made
+    return native_function(_entry("builtin"), METH_O if arguments else METH_NOARGS, (words, memory))
 
 
 def runner(context: Sequence[int], is_brief: bool) -> Callable[[tuple[object, ...]], int]:

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -12,16 +12,11 @@ from shaped.core.device import Array
 from shaped.core.op import Kernel
 from shaped.runtime.cpu.linking import Engine, provide
 from shaped.runtime.cpu.loop_tables.layout import MOST_OPERANDS, Header, Step
+from shaped.runtime.cpu.native_functions import METH_FASTCALL, for_ever, native_function
 from shaped.runtime.cpu.stored import fixed_code
 
-T = TypeVar("T")
-
-_METH_FASTCALL = 0x80
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
 
@@ -37,13 +32,7 @@ class Loop(NamedTuple):
 @cache
 def _engine() -> Engine:
     provide(ctypes.pythonapi, "PyObject_CallNoArgs", "PyObject_Vectorcall", "Py_DecRef")
-    return _for_ever(fixed_code("shaped.runtime.cpu.loop_tables.routines"))
-
-
-def _for_ever(held: T) -> T:
-    """A table may be called, or freed, while the interpreter shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
-    return held
+    return for_ever(fixed_code("shaped.runtime.cpu.loop_tables.routines"))
 
 
 @cache
@@ -64,13 +53,6 @@ def at_addresses(loop: Loop) -> Loop:
     """A loop over addresses and values, which applies a binary one in place at each address in turn."""
     step = np.array(_step(loop, 1, [], [], 1, []), np.int64)
     return Loop(own_loop("update").function, address(step), 0, (step, loop))
-
-
-@cache
-def _method() -> Array:
-    """A `PyMethodDef`."""
-    name = ctypes.addressof(_for_ever(ctypes.create_string_buffer(b"loop_table")))
-    return _for_ever(np.array([name, own_loop("run_table").function, _METH_FASTCALL, 0], np.int64))
 
 
 def address(array: Array) -> int:
@@ -144,5 +126,4 @@ class Table:
         header = [0, id(finish), id(fallback), id(np.ndarray), memmove, first, first + len(steps)]
         kept = (finish, fallback, self.buffers, [owner for _, owner in self.steps])
         words = np.array([*header, *rows, *steps], np.int64)
-        kernel: Kernel = _new_builtin(address(_method()), (words, *kept), None)
-        return kernel
+        return native_function(own_loop("run_table").function, METH_FASTCALL, (words, *kept))
